@@ -1,0 +1,179 @@
+"""What a driver is given, and the small capabilities that it may implement.
+
+A driver is a class that takes a `Wiring` and is registered under the `boardhand.drivers` entry point.
+One instance serves one operation, under the device's lease. It blocks, waits only through
+`boardhand.cancel`, raises only `boardhand.errors`, and imports heavy libraries on first use.
+"""
+
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from boardhand.catalog.boards import Board
+from boardhand.images.model import Firmware
+from boardhand.line import LineSettings
+from boardhand.transports.protocols import Attachment, Host, SerialTransport
+
+
+class Wiring(Protocol):
+    """One device's connections, lent by the bench."""
+
+    @property
+    def board(self) -> Board: ...
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The board file's `[options]`, overlaid with the bench entry's."""
+
+    @property
+    def settings(self) -> LineSettings:
+        """The console's settings."""
+
+    @property
+    def host(self) -> Host: ...
+
+    @property
+    def notes(self) -> MutableMapping[str, Any]:
+        """JSON values that are remembered for this adapter, such as the baud rate that worked."""
+
+    def attachment(self) -> Attachment | None:
+        """The USB device as it is now, followed by its path. None while it is away, or if not on USB."""
+
+    def serial(self, wait_s: float = 0) -> SerialTransport:
+        """Borrow the flash port, which is the console unless the bench names another. Do not close it.
+
+        After `Disconnected`, call again to get the port that the board has come back with.
+        """
+
+    def set_line(self, line: Literal["reset", "boot"], active: bool) -> bool:
+        """Drive a line that the bench has wired to another device's pin; False if there is none."""
+
+    def booting(self) -> None:
+        """Call just before the step that starts the firmware, so that its first byte is on the timeline.
+
+        The port gets the console's speed back. It can still be written and its lines moved, but not read.
+        """
+
+
+@dataclass(frozen=True)
+class Region:
+    """A named range of the flash. `data` holds what firmware stores and a person would miss."""
+
+    name: str
+    address: int
+    size: int
+    kind: Literal["bootloader", "table", "app", "data", "other"]
+    subtype: str = ""
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+
+@dataclass(frozen=True)
+class ChipInfo:
+    chip: str
+    flash: range
+    """The addresses that may be written; a resident bootloader lies outside."""
+    unique_id: str | None = None
+    """The MAC or the chip's own id. A new one means another board, with no flash history."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for `device_info`, such as `mac`, `revision` and `security`."""
+
+
+@dataclass(frozen=True)
+class Write:
+    name: str
+    address: int
+    data: bytes = field(repr=False)
+    opaque: bool = False
+    """It cannot be read back or hashed, so it is always written, exactly as given, and is not verified."""
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.data)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the firmware goes on this very chip."""
+
+    writes: Sequence[Write]
+    """In the order to write them: what the board needs most in order to start comes last."""
+    endangered: Sequence[Region] = ()
+    """The chip's `data` regions that the writes overwrite, move or drop."""
+    notes: Sequence[str] = ()
+    """Sentences for the user. With an opaque write, one says what confirmed it instead."""
+
+
+class FlashSession(Protocol):
+    """A chip in its bootloader. The workflow plans, checks, diffs, verifies and records on top of this."""
+
+    @property
+    def info(self) -> ChipInfo: ...
+
+    @property
+    def hashes(self) -> bool:
+        """Whether `holds` is a hash on the chip, and so far cheaper than reading."""
+
+    def regions(self) -> Sequence[Region]:
+        """The flash's partitions as they are now; empty if it has none."""
+
+    def lay_out(self, firmware: Firmware) -> Layout:
+        """Place the firmware, or refuse it for a reason particular to this family. Changes nothing.
+
+        The workflow itself refuses writes that overlap or leave `info.flash`.
+        """
+
+    def sector(self, address: int) -> range:
+        """The smallest erasable unit that holds `address`."""
+
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes: ...
+
+    def holds(self, address: int, data: bytes) -> bool:
+        """Whether the flash holds exactly this, at any alignment. Reading stops at the first difference."""
+
+    def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
+        """Erase and program, in order, and nothing else. Writes are whole sectors, unless opaque.
+
+        `progress`, here and in `read`, takes the number of bytes done since its last call.
+        """
+
+    def start(self) -> None:
+        """Leave the bootloader and run the firmware, calling `Wiring.booting` first if there is a way to."""
+
+
+@runtime_checkable
+class Flasher(Protocol):
+    """The `flash` capability."""
+
+    def suits(self, firmware: Firmware) -> bool:
+        """Whether the firmware is plainly for this family. It decides for a board behind a common adapter."""
+
+    def open_flash(self) -> AbstractContextManager[FlashSession]:
+        """Enter the bootloader. Leaving without `start` keeps the chip where the next session reaches it."""
+
+
+@runtime_checkable
+class Resetter(Protocol):
+    """The `reset` capability."""
+
+    def reset(self) -> None:
+        """Restart the firmware, calling `Wiring.booting` first. With no way to, do nothing."""
+
+
+@runtime_checkable
+class Recoverer(Protocol):
+    """The `recover` capability."""
+
+    def recover(self) -> None:
+        """Lift read protection, which erases the whole chip. Called only after a person's yes."""
+
+
+@runtime_checkable
+class MemoryReader(Protocol):
+    """The `memory` capability."""
+
+    def read_memory(self, address: int, size: int) -> bytes:
+        """Read without halting the core."""

@@ -1,0 +1,116 @@
+"""The owner of open ports, timelines and leases, as a caller sees it: in-process or as the service.
+
+Calls block, are safe from several threads, honour `boardhand.cancel`, and raise only `boardhand.errors`.
+"""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from boardhand.line import LineSettings
+from boardhand.timeline.records import Kind, Record
+from boardhand.transports.protocols import SerialTransport
+
+
+@dataclass(frozen=True)
+class PortSpec:
+    """A device, and how to find its port again after it went away.
+
+    `port` is opened as it is. Otherwise the device is the one with `serial_number` (given only when
+    it is unique), else the one at `usb_path`. While the device is leased and shortly after a reset,
+    whatever appears at its last USB path is the device, even under another serial number.
+    """
+
+    key: str
+    """The device's identity, which names its timeline. Any text."""
+    settings: LineSettings
+    port: str | None = None
+    serial_number: str | None = None
+    usb_path: str | None = None
+    port_index: int = 0
+    """Which of the USB device's serial ports."""
+
+
+@dataclass(frozen=True)
+class PortStatus:
+    key: str
+    port: str | None
+    """None while the device is away or has no serial port."""
+    settings: LineSettings
+    has_modem_lines: bool
+    start: int
+    """The oldest cursor that is still stored."""
+    end: int
+    boot: int
+    """The cursor of the latest `reset`, `flash` or `opened` mark."""
+    holder: str | None
+    """Who has the lease, and for what."""
+
+
+class BorrowedPort(SerialTransport, Protocol):
+    """The open port, lent to a driver. What it hears stays off the timeline until `hand_back`."""
+
+    def hand_back(self, kind: Kind, note: str = "") -> int:
+        """Put speed and framing back, mark the timeline, and send all later output there.
+
+        Returns the mark's cursor. `write` and `set_lines` still work, for the step that starts the firmware.
+        """
+
+
+class Port(Protocol):
+    def status(self) -> PortStatus: ...
+
+    def read(self, cursor: int, max_bytes: int, timeout_s: float = 0, *, timed: bool = False) -> list[Record]:
+        """Records from `cursor` on, as soon as there are any; none when the time is up.
+
+        Neighbouring output is joined unless `timed`. Dropped history reads as one `gap` mark, which
+        ends at the oldest stored cursor.
+        """
+
+    def write(self, data: bytes, recorded_as: bytes | None = None, wait_s: float = 0) -> int:
+        """Mark the timeline, then send; returns the cursor after the mark. Waits `wait_s` for a lease."""
+
+    def configure(self, settings: LineSettings) -> None:
+        """Change the line's settings, DTR and RTS too, until the port is let go."""
+
+    def mark(self, kind: Kind, note: str = "") -> int:
+        """Returns the mark's cursor."""
+
+    def feed(self, data: bytes) -> None:
+        """Record output that came by another way than the serial port, such as RTT."""
+
+    def bookmark(self) -> int | None:
+        """Where this caller's next read continues; None before its first."""
+
+    def set_bookmark(self, cursor: int) -> None: ...
+
+    def lease(self, purpose: str, wait_s: float = 0) -> AbstractContextManager[None]:
+        """Keep other callers from writing, configuring and borrowing. A caller's own leases nest."""
+
+    def borrow(self, wait_s: float = 0) -> AbstractContextManager[BorrowedPort]:
+        """Lend the port, under a lease, waiting `wait_s` for it to be present.
+
+        On leaving, speed, framing, DTR and RTS are as they were, and output goes to the timeline.
+        """
+
+    def keep(self, reason: str) -> AbstractContextManager[None]:
+        """Meanwhile the port is not let go for being idle."""
+
+    def release(self) -> None:
+        """Close the port now. The timeline stays readable; the next `Ports.open` takes the port again."""
+
+
+class Ports(Protocol):
+    """One caller's view of the owner."""
+
+    def open(self, spec: PortSpec, *, required: bool = True) -> Port:
+        """Start draining the port, or join those who do. Opening again updates how the device is found.
+
+        A device that was never open and is absent raises `DeviceNotFound` if `required`. Otherwise its
+        timeline is open, and the port is taken as soon as it appears.
+        """
+
+    def statuses(self) -> list[PortStatus]:
+        """The ports that are held now. Opens nothing and starts nothing."""
+
+    def close(self) -> None: ...

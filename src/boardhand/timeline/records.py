@@ -1,0 +1,34 @@
+"""What a timeline holds.
+
+Each byte that the device said takes one cursor position, and so does each mark. So a cursor says
+exactly what a reader has seen, and successive reads report every byte and every mark once.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Kind(StrEnum):
+    OUTPUT = "output"
+    SENT = "sent"
+    OPENED = "opened"
+    RESET = "reset"
+    FLASH = "flash"
+    DISCONNECTED = "disconnected"
+    RECONNECTED = "reconnected"
+    GAP = "gap"
+
+
+class Record(NamedTuple):
+    cursor: int
+    time: float
+    """Seconds since the epoch."""
+    kind: Kind
+    data: bytes
+    """The bytes heard or sent; for any other mark, a note in UTF-8."""
+    by: str = ""
+    """The caller that sent or caused it."""
+
+    @property
+    def end(self) -> int:
+        return self.cursor + (len(self.data) if self.kind is Kind.OUTPUT else 1)

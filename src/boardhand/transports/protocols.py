@@ -1,0 +1,89 @@
+"""The machine as boardhand sees it. `SystemHost` is the real one, `virtual.VirtualHost` the pretend one.
+
+Every method raises only `boardhand.errors`; `Disconnected` means that the device went away.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from boardhand.errors import FlashFailed
+from boardhand.line import LineSettings
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """One USB device with all its interfaces, or one serial port that is not on USB."""
+
+    ports: tuple[str, ...] = ()
+    """Its serial ports, in the order of their interfaces."""
+    usb_path: str | None = None
+    """Bus and hub ports, as in `1-1.4`."""
+    vid: int | None = None
+    pid: int | None = None
+    serial_number: str | None = None
+    product: str | None = None
+
+
+class SerialTransport(Protocol):
+    @property
+    def has_modem_lines(self) -> bool: ...
+
+    def read(self, timeout_s: float) -> bytes:
+        """Whatever has arrived, as soon as there is any; empty when the time is up."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def configure(self, settings: LineSettings) -> None:
+        """Change speed, framing and flow control. DTR and RTS stay as they are."""
+
+    def set_lines(self, *, dtr: bool, rts: bool) -> None:
+        """Move both lines, in one step where the port can, else RTS first. Nothing happens without lines."""
+
+    def close(self) -> None: ...
+
+
+class UsbTransport(Protocol):
+    """A stalled endpoint raises `UsbStall`, and no answer in time `Timeout`."""
+
+    def claim(self, interface: int, alternate: int = 0) -> None: ...
+
+    def control_in(
+        self, request_type: int, request: int, value: int, index: int, length: int, timeout_s: float = 1
+    ) -> bytes: ...
+
+    def control_out(
+        self, request_type: int, request: int, value: int, index: int, data: bytes = b"", timeout_s: float = 1
+    ) -> None: ...
+
+    def bulk_in(self, endpoint: int, length: int, timeout_s: float = 1) -> bytes: ...
+
+    def bulk_out(self, endpoint: int, data: bytes, timeout_s: float = 1) -> None: ...
+
+    def clear_halt(self, endpoint: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Drive(Protocol):
+    """A mounted volume of a USB device."""
+
+    def read_file(self, name: str) -> bytes | None:
+        """None when there is no such file."""
+
+    def write_file(self, name: str, data: bytes) -> None:
+        """Returns once the bytes are flushed to the device."""
+
+
+class Host(Protocol):
+    def scan(self) -> list[Attachment]:
+        """What is plugged in now. Opens nothing."""
+
+    def open_serial(self, port: str, settings: LineSettings) -> SerialTransport: ...
+
+    def open_usb(self, attachment: Attachment) -> UsbTransport: ...
+
+    def drives(self, attachment: Attachment) -> list[Drive]: ...
+
+
+class UsbStall(FlashFailed):
+    """The device refused a USB request."""

@@ -1,0 +1,168 @@
+"""The base of every virtual board: its end of the cable, with modelled time and faults."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from boardhand.errors import DeviceBusy, Disconnected, Unsupported
+from boardhand.line import LineSettings
+from boardhand.transports.protocols import Drive, UsbTransport
+
+
+@dataclass(frozen=True)
+class UsbIdentity:
+    vid: int
+    pid: int
+    serial_number: str | None = None
+    product: str | None = None
+    has_serial_port: bool = True
+
+
+class VirtualBoard:
+    """Subclass it, override the `on_` hooks, and answer with `send`.
+
+    Hooks run in the host's thread, holding `lock`. A board with a thread of its own takes `lock` too.
+    """
+
+    board = "serial"
+    """The board file that describes it."""
+
+    def __init__(self, usb: UsbIdentity | None = None, *, has_modem_lines: bool = True) -> None:
+        self.usb = usb
+        self.has_modem_lines = has_modem_lines
+        self.host_settings = LineSettings()
+        self.dtr = self.rts = False
+        self.lock = threading.Condition()
+        self.generation = 0
+        """Counts enumerations. A handle from an earlier one is dead."""
+        self._back_at = 0.0
+        self._link: VirtualSerial | None = None
+
+    def on_data(self, data: bytes) -> None:
+        """The host sent bytes, at `host_settings`."""
+
+    def on_lines(self) -> None:
+        """`dtr` or `rts` changed."""
+
+    def on_settings(self) -> None:
+        """The host opened the port or changed `host_settings`."""
+
+    def on_power(self) -> None:
+        """The cable was plugged back in."""
+
+    def open_usb(self) -> UsbTransport:
+        raise Unsupported("This virtual board has no USB interface but its serial port.", "Use the port.")
+
+    def drives(self) -> list[Drive]:
+        return []
+
+    def close(self) -> None:
+        """Stop whatever the board runs."""
+
+    def send(self, data: bytes, at: float = 0) -> None:
+        """Say something, no sooner than the `time.monotonic` time `at`. With the port closed it is lost."""
+        with self.lock:
+            if self._link is not None and data:
+                self._link.pending.append((at, data))
+                self.lock.notify_all()
+
+    def drop_unsent(self) -> None:
+        """Forget what is not yet due, as a reset does."""
+        with self.lock:
+            while (
+                self._link is not None and self._link.pending and self._link.pending[-1][0] > time.monotonic()
+            ):
+                self._link.pending.pop()
+
+    @property
+    def present(self) -> bool:
+        return time.monotonic() >= self._back_at
+
+    def reenumerate(self, usb: UsbIdentity | None, after_s: float = 0.05) -> None:
+        """Leave the bus, and come back as `usb`."""
+        with self.lock:
+            self.usb = usb
+            self.generation += 1
+            self._back_at = time.monotonic() + after_s
+            self._link = None
+            self.dtr = self.rts = False
+            self.lock.notify_all()
+
+    def unplug(self) -> None:
+        self.reenumerate(self.usb, after_s=float("inf"))
+
+    def replug(self) -> None:
+        with self.lock:
+            self.reenumerate(self.usb, after_s=0)
+            self.on_power()
+
+    def connect(self, settings: LineSettings) -> "VirtualSerial":
+        """Open the serial port as Linux does: DTR and RTS rise together, then go where `settings` says."""
+        with self.lock:
+            if not self.present:
+                raise Disconnected("The virtual board is unplugged.", "Plug it back in.")
+            if self._link is not None:
+                raise DeviceBusy("The virtual board's port is already open.", "Close it first.")
+            link = self._link = VirtualSerial(self)
+            link.configure(settings)
+            link.set_lines(dtr=True, rts=True)
+            link.set_lines(dtr=settings.dtr, rts=settings.rts)
+            return link
+
+
+class VirtualSerial:
+    """The host's end of a virtual board's serial port."""
+
+    def __init__(self, board: VirtualBoard) -> None:
+        self._board = board
+        self.pending: deque[tuple[float, bytes]] = deque()
+
+    @property
+    def has_modem_lines(self) -> bool:
+        return self._board.has_modem_lines
+
+    def read(self, timeout_s: float) -> bytes:
+        deadline = time.monotonic() + timeout_s
+        with self._board.lock:
+            while True:
+                now = time.monotonic()
+                due = []
+                while self.pending and self.pending[0][0] <= now:
+                    due.append(self.pending.popleft()[1])
+                if due:
+                    return b"".join(due)
+                self._check_open()
+                if now >= deadline:
+                    return b""
+                self._board.lock.wait(min(deadline, self.pending[0][0] if self.pending else deadline) - now)
+
+    def write(self, data: bytes) -> None:
+        with self._board.lock:
+            self._check_open()
+            self._board.on_data(bytes(data))
+
+    def configure(self, settings: LineSettings) -> None:
+        with self._board.lock:
+            self._check_open()
+            self._board.host_settings = settings
+            self._board.on_settings()
+
+    def set_lines(self, *, dtr: bool, rts: bool) -> None:
+        board = self._board
+        with board.lock:
+            self._check_open()
+            if board.has_modem_lines and (board.dtr, board.rts) != (dtr, rts):
+                board.dtr, board.rts = dtr, rts
+                board.on_lines()
+
+    def close(self) -> None:
+        with self._board.lock:
+            if self._board._link is self:
+                self.set_lines(dtr=False, rts=False)
+                self._board._link = None
+                self._board.lock.notify_all()
+
+    def _check_open(self) -> None:
+        if self._board._link is not self:
+            raise Disconnected("The virtual board went away.", "Plug it back in.")

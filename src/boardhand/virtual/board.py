@@ -4,10 +4,32 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from boardhand.errors import DeviceBusy, Disconnected, Unsupported
 from boardhand.line import LineSettings
 from boardhand.transports.protocols import Drive, UsbTransport
+from boardhand.virtual.faults import Faults
+
+_BAUD_TOLERANCE = 0.03
+_NOISE = bytes(0x80 | (byte * 0x1D + 0x60) & 0xFE if byte % 5 else 0 for byte in range(256))
+
+
+def garble(data: bytes, sent_baud: int, heard_baud: int) -> bytes:
+    """What a UART at `heard_baud` makes of bytes sent at `sent_baud`."""
+    if abs(sent_baud - heard_baud) <= sent_baud * _BAUD_TOLERANCE:
+        return data
+    return noise(data[: 1 + len(data) * heard_baud // sent_baud])
+
+
+def noise(data: bytes) -> bytes:
+    return data.translate(_NOISE)
+
+
+class _Unread(NamedTuple):
+    at: float
+    data: bytes
+    baud: int | None
 
 
 @dataclass(frozen=True)
@@ -36,8 +58,15 @@ class VirtualBoard:
         self.lock = threading.Condition()
         self.generation = 0
         """Counts enumerations. A handle from an earlier one is dead."""
+        self.faults = Faults(self)
         self._back_at = 0.0
         self._link: VirtualSerial | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def on_data(self, data: bytes) -> None:
         """The host sent bytes, at `host_settings`."""
@@ -49,7 +78,7 @@ class VirtualBoard:
         """The host opened the port or changed `host_settings`."""
 
     def on_power(self) -> None:
-        """The cable was plugged back in."""
+        """The power is back: after a replug, or after a brown-out that left the port open."""
 
     def open_usb(self) -> UsbTransport:
         raise Unsupported("This virtual board has no USB interface but its serial port.", "Use the port.")
@@ -60,19 +89,20 @@ class VirtualBoard:
     def close(self) -> None:
         """Stop whatever the board runs."""
 
-    def send(self, data: bytes, at: float = 0) -> None:
-        """Say something, no sooner than the `time.monotonic` time `at`. With the port closed it is lost."""
+    def send(self, data: bytes, at: float = 0, baud: int | None = None) -> None:
+        """Say something, no sooner than the `time.monotonic` time `at`. With the port closed it is lost.
+
+        Given a `baud`, a host that is set to another one when the bytes arrive gets garbage.
+        """
         with self.lock:
-            if self._link is not None and data:
-                self._link.pending.append((at, data))
+            if self._link is not None and (data := self.faults.reply(data)):
+                self._link.pending.append(_Unread(at, data, baud))
                 self.lock.notify_all()
 
     def drop_unsent(self) -> None:
         """Forget what is not yet due, as a reset does."""
         with self.lock:
-            while (
-                self._link is not None and self._link.pending and self._link.pending[-1][0] > time.monotonic()
-            ):
+            while self._link and self._link.pending and self._link.pending[-1].at > time.monotonic():
                 self._link.pending.pop()
 
     @property
@@ -88,6 +118,12 @@ class VirtualBoard:
             self._link = None
             self.dtr = self.rts = False
             self.lock.notify_all()
+
+    def power_cycle(self) -> None:
+        """A brown-out: the chip restarts, and an adapter in front of it keeps the port."""
+        with self.lock:
+            self.drop_unsent()
+            self.on_power()
 
     def unplug(self) -> None:
         self.reenumerate(self.usb, after_s=float("inf"))
@@ -116,35 +152,43 @@ class VirtualSerial:
 
     def __init__(self, board: VirtualBoard) -> None:
         self._board = board
-        self.pending: deque[tuple[float, bytes]] = deque()
+        self.pending: deque[_Unread] = deque()
 
     @property
     def has_modem_lines(self) -> bool:
         return self._board.has_modem_lines
 
     def read(self, timeout_s: float) -> bytes:
+        with self._board.lock:
+            return self._take_arrived() if self.wait(timeout_s) else b""
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether there is something to read, as soon as there is."""
         deadline = time.monotonic() + timeout_s
         with self._board.lock:
             while True:
                 now = time.monotonic()
-                due = []
-                while self.pending and self.pending[0][0] <= now:
-                    due.append(self.pending.popleft()[1])
-                if due:
-                    return b"".join(due)
+                next_at = self.pending[0].at if self.pending else float("inf")
+                if next_at <= now:
+                    return True
                 self._check_open()
                 if now >= deadline:
-                    return b""
-                self._board.lock.wait(min(deadline, self.pending[0][0] if self.pending else deadline) - now)
+                    return False
+                self._board.lock.wait(min(deadline, next_at) - now)
 
     def write(self, data: bytes) -> None:
         with self._board.lock:
             self._check_open()
-            self._board.on_data(bytes(data))
+            data = self._board.faults.exchange(bytes(data))
+            self._check_open()
+            if data:
+                self._board.on_data(data)
 
     def configure(self, settings: LineSettings) -> None:
         with self._board.lock:
             self._check_open()
+            if heard_at_old_baud := self._take_arrived():
+                self.pending.appendleft(_Unread(0, heard_at_old_baud, None))
             self._board.host_settings = settings
             self._board.on_settings()
 
@@ -162,6 +206,14 @@ class VirtualSerial:
                 self.set_lines(dtr=False, rts=False)
                 self._board._link = None
                 self._board.lock.notify_all()
+
+    def _take_arrived(self) -> bytes:
+        now = time.monotonic()
+        arrived = []
+        while self.pending and self.pending[0].at <= now:
+            _, data, baud = self.pending.popleft()
+            arrived.append(data if baud is None else garble(data, baud, self._board.host_settings.baud))
+        return b"".join(arrived)
 
     def _check_open(self) -> None:
         if self._board._link is not self:

@@ -1,9 +1,12 @@
 """A pretend machine to plug virtual boards into: `Bench.open(host=VirtualHost(board))`."""
 
+from collections.abc import Callable
+
 from boardhand.errors import DeviceNotFound
 from boardhand.line import LineSettings
 from boardhand.transports.protocols import Attachment, Drive, SerialTransport, UsbTransport
 from boardhand.virtual.board import VirtualBoard
+from boardhand.virtual.faults import FaultyDrive, FaultyUsb
 
 
 class VirtualHost:
@@ -30,16 +33,23 @@ class VirtualHost:
         raise DeviceNotFound(f"There is no port {port}.", "Plug the virtual board in.")
 
     def open_usb(self, attachment: Attachment) -> UsbTransport:
-        return self._board_at(attachment).open_usb()
+        board = self._board_at(attachment)
+        return FaultyUsb(board.open_usb(), board.faults, _still_enumerated(board))
 
     def drives(self, attachment: Attachment) -> list[Drive]:
-        return self._board_at(attachment).drives()
+        board = self._board_at(attachment)
+        return [FaultyDrive(drive, board.faults, _still_enumerated(board)) for drive in board.drives()]
 
     def _board_at(self, attachment: Attachment) -> VirtualBoard:
         board = self.boards.get(attachment.usb_path or "")
         if board is None or not board.present:
             raise DeviceNotFound(f"Nothing is plugged in at {attachment.usb_path}.", "Plug the board in.")
         return board
+
+
+def _still_enumerated(board: VirtualBoard) -> Callable[[], bool]:
+    generation = board.generation
+    return lambda: board.generation == generation
 
 
 def _attachment(path: str, board: VirtualBoard) -> Attachment:

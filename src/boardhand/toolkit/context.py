@@ -1,0 +1,236 @@
+"""What a tool is given beside its arguments."""
+
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from math import inf
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+
+from boardhand import cancel
+from boardhand.errors import ApprovalRequired, Internal
+from boardhand.toolkit.roots import Roots
+from boardhand.toolkit.secrets import Secrets
+from boardhand.toolkit.text import printable
+
+if TYPE_CHECKING:
+    from boardhand.toolkit.device_tool import DeviceTool
+    from boardhand.toolkit.dispatch import Dispatcher
+
+APPROVAL_WAIT_S = 600
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    question: str
+    """Names the board and what will be lost."""
+    tool: str
+    arguments: Mapping[str, Any]
+
+
+Approver = Callable[[ApprovalRequest], bool | Awaitable[bool | None] | None]
+"""Asks a person. Only `True` is a yes; `None` says that nobody could be asked."""
+
+OnProgress = Callable[[float, float | None, str], None]
+"""Gets done, total and a message, on any thread."""
+
+
+class Store(MutableMapping[str, Any]):
+    """Values that tools share, safe from tasks and threads alike."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        with self._lock:
+            self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        with self._lock:
+            del self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values.copy())
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        with self._lock:
+            return self._values.setdefault(key, default)
+
+    def change(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
+        """Replace a value by `function(value)` in one step, and return the new one."""
+        with self._lock:
+            self._values[key] = function(self._values.get(key, default))
+            return self._values[key]
+
+
+@dataclass(slots=True)
+class Call:
+    """One running call, as the dispatcher keeps track of it."""
+
+    dispatcher: "Dispatcher"
+    tool: "DeviceTool[Any]"
+    scope: anyio.CancelScope
+    secrets: Secrets
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """As they may be shown: without the secret fields."""
+    device: str | None = None
+    wear_key: str | None = None
+    approval: Literal["yes", "no", "nobody"] | None = None
+
+
+class _Cancellation:
+    def __init__(self) -> None:
+        self.requested = False
+        self.scopes: set[anyio.CancelScope] = set()
+
+
+class ToolContext:
+    """A caller makes one for a conversation. Each call gets a view of it that knows that call."""
+
+    def __init__(
+        self,
+        *,
+        caller: str = "python",
+        metadata: Mapping[str, Any] | None = None,
+        store: Store | None = None,
+        approver: Approver | None = None,
+        on_progress: OnProgress | None = None,
+        roots: Roots | None = None,
+    ) -> None:
+        self.caller = caller
+        self.metadata = metadata or {}
+        self.store = Store() if store is None else store
+        self.approver = approver
+        self.on_progress = on_progress
+        self._roots = roots
+        self._cancellation = _Cancellation()
+        self._call: Call | None = None
+
+    def begin(self, call: Call) -> "ToolContext":
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, _call=call)
+        self._cancellation.scopes.add(call.scope)
+        return view
+
+    def end(self) -> None:
+        self._cancellation.scopes.discard(self._running.scope)
+
+    @property
+    def _running(self) -> Call:
+        if self._call is None:
+            raise Internal("This context belongs to no call.", "Call the tool through a Dispatcher.")
+        return self._call
+
+    @property
+    def dispatcher(self) -> "Dispatcher":
+        return self._running.dispatcher
+
+    @property
+    def roots(self) -> Roots:
+        """`Path` parameters are checked already. Check here any other file that a model led you to."""
+        return self._roots or self.dispatcher.policy.roots
+
+    def use_device(self, name: str, *aliases: str) -> None:
+        """Say which device the call turned out to mean. Raises if the policy or the rate limit refuses.
+
+        The last alias should be the one that outlasts a renaming, since wear is counted by it.
+        """
+        call = self._running
+        call.device = name
+        call.dispatcher.policy.check_device(name, *aliases)
+        if call.tool.wears_flash:
+            call.wear_key = (name, *aliases)[-1]
+            call.dispatcher.wear.check(call.wear_key, name)
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        if self.on_progress:
+            self.on_progress(
+                done, total, printable(self._call.secrets.mask(message) if self._call else message)
+            )
+
+    def cancel(self) -> None:
+        """Cancel the calls that run with this context, and any later ones. Call it on the event loop."""
+        self._cancellation.requested = True
+        for scope in self._cancellation.scopes:
+            scope.cancel()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the call was cancelled or ran out of time. A sync tool polls this."""
+        try:
+            cancel.checkpoint()
+        except cancel.Cancelled:
+            return True
+        return self._cancellation.requested
+
+    async def wait_for_cancel(self) -> None:
+        """Return once the call is cancelled or out of time, so that the tool can make things safe."""
+        try:
+            await anyio.sleep_forever()
+        except anyio.get_cancelled_exc_class():
+            if not self._running.scope.cancel_called:
+                raise
+
+    async def require_approval(self, question: str) -> None:
+        """Go on only with a person's yes. Ask before changing anything: some hosts run the call again."""
+        if not await self._approve(question):
+            raise ApprovalRequired(question)
+
+    def require_approval_blocking(self, question: str) -> None:
+        """`require_approval`, for a sync tool."""
+        if not self.approve(question):
+            raise ApprovalRequired(question)
+
+    def approve(self, question: str) -> bool:
+        """Whether a person says yes, asked from a worker thread."""
+        try:
+            return anyio.from_thread.run(self._approve_for_thread, question)
+        except CancelledError:
+            return False
+
+    async def _approve_for_thread(self, question: str) -> bool:
+        async def give_up_with_the_thread() -> None:
+            while not self.cancelled:
+                await anyio.sleep(cancel.SLICE_S)
+            group.cancel_scope.cancel()
+
+        approved = False
+        async with anyio.create_task_group() as group:
+            group.start_soon(give_up_with_the_thread)
+            approved = await self._approve(question)
+            group.cancel_scope.cancel()
+        return approved
+
+    async def _approve(self, question: str) -> bool:
+        call = self._running
+        if call.dispatcher.policy.level == "full":
+            return True
+        answer = None
+        if approver := self.approver or call.dispatcher.approver:
+            shown = printable(call.secrets.mask(question))
+            request = ApprovalRequest(shown, call.tool.name, call.secrets.mask_data(call.arguments))
+            # The time that a person takes to think does not count against the call.
+            left_s, call.scope.deadline = call.scope.deadline - anyio.current_time(), inf
+            try:
+                with anyio.move_on_after(APPROVAL_WAIT_S):
+                    answer = await _ask(approver, request)
+            finally:
+                call.scope.deadline = anyio.current_time() + left_s
+        call.approval = "yes" if answer is True else "nobody" if answer is None else "no"
+        return answer is True
+
+
+async def _ask(approver: Approver, request: ApprovalRequest) -> object:
+    # In a thread, since a plain function may block on input. An async one only makes its coroutine there.
+    answer = await anyio.to_thread.run_sync(approver, request, abandon_on_cancel=True)
+    return await answer if inspect.isawaitable(answer) else answer

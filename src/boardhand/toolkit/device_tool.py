@@ -1,0 +1,121 @@
+"""The one type that every way of defining a tool leads to."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError
+
+from boardhand.errors import InvalidArguments
+from boardhand.toolkit.arguments import invalid, problem_at, unknown_fields
+from boardhand.toolkit.schema import Place, Schema, field_docstrings, inlined, model_schema, places
+from boardhand.toolkit.template import Template
+
+if TYPE_CHECKING:
+    from boardhand.toolkit.context import ToolContext
+
+P = TypeVar("P")
+
+# What Anthropic, OpenAI, Gemini and MCP all accept.
+_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_PATH_FORMATS = ("path", "file-path", "directory-path")
+
+
+class Params(BaseModel):
+    """A base for parameter models. The string under a field is its description."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class DeviceTool(Generic[P]):
+    """Subclass this, set `name` and `params`, and write `call`."""
+
+    name: str = ""
+    description: str | Template = ""
+    params: type[BaseModel] = Params
+    keywords: str = ""
+    """More words by which a search finds this tool."""
+    read_only: bool = False
+    deferred: bool = False
+    """Listed by name only, until a search finds it."""
+    time_limit_s: float = 120
+    reads_files_only: bool = False
+    """Its `Path` parameters are inputs, although the tool changes other things."""
+    wears_flash: bool = False
+    """Counts against the rate limit. In a batch, such calls overlap if they name different devices."""
+
+    async def call(self, params: P, ctx: "ToolContext") -> object:
+        """Return a string (the output), a dict or model (the data) or a `ToolResult`; or raise `ToolError`."""
+        raise NotImplementedError
+
+    async def open(self) -> None:
+        """Take resources. Runs once, before the first call."""
+
+    async def close(self) -> None:
+        """Let go of them. Runs when the dispatcher closes, if `open` ran."""
+
+    def time_limit_for(self, params: P) -> float:
+        """A call may take the tool's own limit on top of the wait that its `timeout_s` asks for."""
+        wait_s = params.__dict__.get("timeout_s") if isinstance(params, BaseModel) else None
+        return self.time_limit_s + (wait_s if isinstance(wait_s, int | float) and 0 < wait_s <= 86_400 else 0)
+
+    @cached_property
+    def bare_schema(self) -> Schema:
+        """The schema as calls need it. It may lack the descriptions, which are slow to find."""
+        return model_schema(self.params)
+
+    @cached_property
+    def input_schema(self) -> Schema:
+        docs = self.field_descriptions()
+        fields = {
+            name: {**field, "description": docs[name]} if name in docs else field
+            for name, field in self.bare_schema.get("properties", {}).items()
+        }
+        return {**self.bare_schema, "properties": fields}
+
+    def field_descriptions(self) -> dict[str, str]:
+        return field_docstrings(self.params)
+
+    @cached_property
+    def secret_places(self) -> set[Place]:
+        return set(
+            places(inlined(self.bare_schema), lambda field: field.get("writeOnly") or field.get("secret"))
+        )
+
+    @cached_property
+    def path_places(self) -> set[Place]:
+        return set(places(inlined(self.bare_schema), lambda field: field.get("format") in _PATH_FORMATS))
+
+    def parse(self, arguments: dict[str, Any]) -> P:
+        schema = self.bare_schema
+        problems = unknown_fields(arguments, schema)
+        try:
+            params = self.params.model_validate(arguments)
+        except ValidationError as error:
+            problems += [
+                problem_at(problem["loc"], problem["msg"], schema)
+                for problem in error.errors()
+                if problem["type"] != "extra_forbidden" or len(problem["loc"]) > 1
+            ]
+        if problems:
+            raise invalid(self.name, problems, schema)
+        return cast(P, params)
+
+    def check(self) -> None:
+        """Find at registration what would otherwise fail at the first call."""
+        if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
+            hint = "Use up to 64 letters, digits, _ and -, starting with a letter."
+            raise InvalidArguments(f"{self.name!r} is not a legal tool name.", hint)
+        if type(self).call is DeviceTool.call:
+            raise InvalidArguments(f"The tool {self.name} has no handler.", "Define async call(params, ctx).")
+        if not (isinstance(self.params, type) and issubclass(self.params, BaseModel)):
+            raise InvalidArguments(f"The params of {self.name} are not a pydantic model.", "Subclass Params.")
+        try:
+            kind = self.bare_schema.get("type")
+        except PydanticUserError as error:
+            message = f"The parameters of {self.name} have no JSON Schema: {error.message}"
+            raise InvalidArguments(message, "Use types that JSON can carry.") from None
+        if kind != "object":
+            raise InvalidArguments(
+                f"The schema of {self.name} is not an object.", 'Give it "type": "object".'
+            )

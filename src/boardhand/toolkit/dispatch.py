@@ -1,0 +1,270 @@
+"""The one way from a model to a tool: validate, apply the policy, bound the time, record, report."""
+
+import logging
+import shlex
+import traceback
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+
+from boardhand.errors import ApprovalRequired, BoardhandError, Internal, PermissionDenied, Timeout
+from boardhand.toolkit.arguments import Arguments, as_object, without_unset
+from boardhand.toolkit.context import Approver, Call, ToolContext
+from boardhand.toolkit.device_tool import DeviceTool
+from boardhand.toolkit.policy import Policy
+from boardhand.toolkit.records import AuditLog, WearLimit
+from boardhand.toolkit.registry import Registry
+from boardhand.toolkit.results import ToolError, ToolResult, compact_json, to_result
+from boardhand.toolkit.schema import replaced
+from boardhand.toolkit.template import Template
+from boardhand.toolkit.text import clip, map_strings
+
+MAX_CONCURRENT_CALLS = 10
+_MAX_AUDITED_CHARS = 2_000
+# Failures that may come after the flash was written to.
+_WEARING_CODES = {"flash_failed", "verify_failed", "boot_failed", "timeout", "cancelled", "tool_failed"}
+
+logger = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    """Runs tools for a model. A call never raises: every failure is a `ToolResult`."""
+
+    def __init__(
+        self,
+        tools: Iterable[DeviceTool[Any]],
+        policy: Policy | None = None,
+        *,
+        approver: Approver | None = None,
+        resources: Sequence[object] = (),
+        terminal_command: str | None = None,
+    ) -> None:
+        """`resources` are for the tools to use. `terminal_command` is how a person runs one of them."""
+        self.tools = tools if isinstance(tools, Registry) else Registry(tools)
+        self.policy = policy or Policy.load()
+        self.approver = approver
+        self.resources = resources
+        self.terminal_command = terminal_command
+        self.context = ToolContext()
+        """Used by the calls that bring none."""
+        self.revealed: set[str] = set()
+        """The deferred tools that a search has found."""
+        self.audit = AuditLog()
+        self.wear = WearLimit(self.policy.max_flashes_per_hour)
+        self.cleanup = AsyncExitStack()
+        self._opened: set[str] = set()
+        self._opening: dict[str, anyio.Lock] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close the tools that were opened, last first."""
+        self._opened.clear()
+        self.audit.close()
+        with anyio.CancelScope(shield=True):
+            await self.cleanup.aclose()
+
+    def allowed(self) -> list[DeviceTool[Any]]:
+        return [tool for tool in self.tools if self.policy.allows_tool(tool.name, tool.read_only)]
+
+    def definition(self, tool: DeviceTool[Any]) -> dict[str, Any]:
+        text = tool.description
+        text = text.render(self.tools.values) if isinstance(text, Template) else text
+        description = self.policy.secrets.mask(text) or tool.name
+        return {"name": tool.name, "description": description, "input_schema": tool.input_schema}
+
+    def definitions(self, *, all_tools: bool = False) -> list[dict[str, Any]]:
+        """The tools to show a model now. Deferred ones are stubs, provided that it has a way to search."""
+        tools = self.allowed()
+        defer = not all_tools and any(tool.name == "search_tools" for tool in tools)
+        return [
+            {"name": tool.name, "description": "", "input_schema": {"type": "object"}}
+            if defer and tool.deferred and tool.name not in self.revealed
+            else self.definition(tool)
+            for tool in tools
+        ]
+
+    async def call(
+        self, name: str, arguments: Arguments = None, ctx: ToolContext | None = None
+    ) -> ToolResult:
+        try:
+            tool = self.tools[name]
+            if not tool.read_only:
+                self.audit.ready()
+        except BoardhandError as error:
+            return to_result(ToolResult.failure(error), self.policy.secrets)
+
+        call = Call(self, tool, anyio.CancelScope(), self.policy.secrets)
+        ctx = (ctx or self.context).begin(call)
+        result = None
+        try:
+            result = to_result(await self._run(call, arguments, ctx), call.secrets)
+        except Exception as error:
+            result = to_result(ToolResult.failure(self._explain(error, call)), call.secrets)
+        finally:
+            ctx.end()
+            if not tool.read_only:
+                self._record(call, ctx, result or ToolResult.failure(_cancelled(name)))
+        return result
+
+    async def call_batch(
+        self, calls: Iterable[tuple[str, Arguments]], ctx: ToolContext | None = None
+    ) -> list[ToolResult]:
+        """Results in the calls' order. Neighbours run together if they only read, or flash different boards."""
+        results: dict[int, ToolResult] = {}
+        limiter = anyio.Semaphore(MAX_CONCURRENT_CALLS)
+
+        async def run(index: int, name: str, arguments: Arguments) -> None:
+            async with limiter:
+                results[index] = await self.call(name, arguments, ctx)
+
+        for wave in self._waves(calls):
+            async with anyio.create_task_group() as group:
+                for call in wave:
+                    group.start_soon(run, *call)
+        return [results[index] for index in sorted(results)]
+
+    def _waves(self, calls: Iterable[tuple[str, Arguments]]) -> list[list[tuple[int, str, Arguments]]]:
+        waves: list[list[tuple[int, str, Arguments]]] = []
+        reading, flashing = False, set[str]()
+        for index, (name, arguments) in enumerate(calls):
+            reads = name in self.tools and self.tools[name].read_only
+            device = self._flashed_device(name, arguments)
+            if not ((reads and reading) or (device and flashing and device not in flashing)):
+                waves.append([])
+                flashing.clear()
+            waves[-1].append((index, name, arguments))
+            reading = reads
+            flashing.update(filter(None, [device]))
+        return waves
+
+    def _flashed_device(self, name: str, arguments: Arguments) -> str | None:
+        try:
+            device = as_object(arguments).get("device_id") if self.tools[name].wears_flash else None
+        except BoardhandError:
+            return None
+        return device.casefold() if isinstance(device, str) else None
+
+    async def _run(self, call: Call, arguments: Arguments, ctx: ToolContext) -> object:
+        tool = call.tool
+        params = self._admit(call, as_object(arguments), ctx)
+        limit_s = tool.time_limit_for(params)
+        call.scope.deadline = anyio.current_time() + limit_s
+        with call.scope:
+            if not ctx.cancelled:
+                if tool.name not in self._opened:
+                    await self._open(tool)
+                returned = await tool.call(params, ctx)
+                if not call.scope.cancel_called:
+                    return returned
+        if ctx.cancelled:
+            raise _cancelled(tool.name)
+        message = f"{tool.name} did not finish within its time limit of {limit_s:g} s, and was stopped."
+        raise Timeout(message, "Check what state it left things in before you try again.")
+
+    def _admit(self, call: Call, arguments: dict[str, Any], ctx: ToolContext) -> Any:
+        """The tool's parameters, if the arguments are valid and the policy allows them."""
+        tool = call.tool
+        call.arguments = arguments = without_unset(arguments, tool.bare_schema)
+        if tool.secret_places:
+            _hide_secret_fields(call)
+        self.policy.check_tool(tool.name, tool.read_only)
+        for place in tool.path_places:
+            arguments = replaced(arguments, place, lambda path: _confined(path, tool, ctx))
+        params = tool.parse(arguments)
+        if isinstance(device := arguments.get("device_id"), str):
+            ctx.use_device(device)
+        elif tool.wears_flash and "device_id" not in tool.bare_schema.get("properties", ()):
+            call.wear_key = tool.name
+            self.wear.check(tool.name, tool.name)
+        return params
+
+    async def _open(self, tool: DeviceTool[Any]) -> None:
+        async with self._opening.setdefault(tool.name, anyio.Lock()):
+            if tool.name not in self._opened:
+                await tool.open()
+                self._opened.add(tool.name)
+                self.cleanup.push_async_callback(tool.close)
+
+    def _explain(self, error: BaseException, call: Call) -> BoardhandError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ApprovalRequired):
+            return ApprovalRequired(error.message, self._how_to_approve(call), error.data)
+        if isinstance(error, BoardhandError):
+            return error
+        if isinstance(error, PermissionError):
+            return PermissionDenied(f"{error}.", "Give this user access to it.")
+        logger.debug("%s", call.secrets.mask("".join(traceback.format_exception(error))))
+        hint = "This is a fault in the tool. Logging 'boardhand' at DEBUG level shows where."
+        return Internal(f"{call.tool.name} failed with {type(error).__name__}: {error}", hint)
+
+    def _how_to_approve(self, call: Call) -> str:
+        if call.approval == "no":
+            return "The person declined, so it was not done. Do not try again unless they ask for it."
+        if self.terminal_command is None:
+            return "This needs a person's yes, and nobody can be asked: the Dispatcher has no approver."
+        command = f"{self.terminal_command} {call.tool.name} {shlex.quote(compact_json(call.arguments))}"
+        return (
+            f"This needs a person's yes, and nobody can be asked here. They can run, in a terminal: {command}"
+        )
+
+    def _record(self, call: Call, ctx: ToolContext, result: ToolResult) -> None:
+        entry = {
+            "caller": ctx.caller,
+            "tool": call.tool.name,
+            "device": call.secrets.mask_data(call.device),
+            "arguments": map_strings(call.secrets.mask_data(call.arguments), _clip_for_audit),
+            "approval": call.approval,
+            "image_sha256": result.data.get("image_sha256"),
+            "outcome": result.error.code if result.error else "success",
+        }
+        try:
+            self.audit.append(entry)
+            if call.wear_key and _may_have_written(result):
+                self.wear.count(call.wear_key)
+        except (OSError, ValueError) as error:
+            # The change is made by now, and the model must still learn how it went.
+            logger.error("A call of %s could not be recorded: %s", call.tool.name, error)
+
+
+def _hide_secret_fields(call: Call) -> None:
+    values: list[str] = []
+
+    def hide(value: object) -> object:
+        if isinstance(value, dict | list):
+            return map_strings(value, lambda text: str(hide(text)))
+        values.append(str(value))
+        return "***"
+
+    for place in call.tool.secret_places:
+        call.arguments = replaced(call.arguments, place, hide)
+    call.secrets = call.secrets.including(values)
+
+
+def _confined(path: object, tool: DeviceTool[Any], ctx: ToolContext) -> object:
+    if not isinstance(path, str | Path):
+        return path  # Validation refuses it next.
+    reads = tool.read_only or tool.reads_files_only
+    return str(ctx.roots.for_reading(path) if reads else ctx.roots.for_writing(path))
+
+
+def _may_have_written(result: ToolResult) -> bool:
+    refused = result.error is not None and result.error.code not in _WEARING_CODES
+    return not (refused or result.data.get("dry_run") or result.data.get("bytes_written") == 0)
+
+
+def _clip_for_audit(text: str) -> str:
+    return clip(text, _MAX_AUDITED_CHARS)
+
+
+def _cancelled(name: str) -> ToolError:
+    hint = "Check what state it left things in before you go on."
+    return ToolError(f"{name} was cancelled before it finished.", hint, code="cancelled")

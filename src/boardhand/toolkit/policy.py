@@ -1,0 +1,145 @@
+"""What a model may do: the `[policy]` table, and how the tables of several files combine."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal, Protocol, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from boardhand import folders
+from boardhand.errors import InvalidArguments, PolicyDenied
+from boardhand.toolkit.roots import Roots
+from boardhand.toolkit.secrets import Secrets
+from boardhand.toolkit.text import did_you_mean
+
+Level = Literal["read-only", "supervised", "full"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+DEFAULT_FLASHES_PER_HOUR = 300
+
+
+class PolicySettings(BaseModel):
+    """A `[policy]` table. Names of tools and devices may hold `*`, and deny wins over allow."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    level: Level | None = None
+    allow_tools: tuple[str, ...] | None = None
+    deny_tools: tuple[str, ...] = ()
+    allow_devices: tuple[str, ...] | None = None
+    deny_devices: tuple[str, ...] = ()
+    roots: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = Field(default=(), repr=False)
+    secret_env: tuple[str, ...] = ()
+    """Environment variables whose values are secrets."""
+    max_flashes_per_hour: PositiveInt | None = None
+
+    def secret_values(self) -> list[str]:
+        return [*self.secrets, *(os.environ.get(name, "") for name in self.secret_env)]
+
+
+class PolicyFile(Protocol):
+    """A bench file, as far as the policy cares."""
+
+    @property
+    def path(self) -> Path | None: ...
+    @property
+    def policy(self) -> PolicySettings | None: ...
+    @property
+    def trusted(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Policy:
+    level: Level = "supervised"
+    rules: Sequence[PolicySettings] = ()
+    """A tool or device must pass the allow and deny lists of every one of these."""
+    roots: Roots = field(default_factory=Roots.around)
+    secrets: Secrets = field(default_factory=Secrets)
+    max_flashes_per_hour: int = DEFAULT_FLASHES_PER_HOUR
+
+    @classmethod
+    def load(
+        cls, bench_file: PolicyFile | None = None, *, level: Level | None = None, roots: Iterable[Path] = ()
+    ) -> "Policy":
+        """Combine the user's own configuration, a bench file and flags; the later overrides the earlier.
+
+        A bench file that is not trusted counts only where it is stricter than the rest.
+        """
+        if level not in (None, *LEVELS):
+            raise InvalidArguments(f"{level!r} is not a policy level.", f"Use one of {', '.join(LEVELS)}.")
+        user = user_settings()
+        path = bench_file.path if bench_file else None
+        bench = (bench_file and bench_file.policy) or PolicySettings.model_construct()
+        trusted = bench if bench_file and bench_file.trusted else PolicySettings.model_construct()
+
+        level = level or trusted.level or user.level or "supervised"
+        rate = trusted.max_flashes_per_hour or user.max_flashes_per_hour or DEFAULT_FLASHES_PER_HOUR
+        if bench is not trusted:
+            level = min(level, bench.level or level, key=LEVELS.index)
+            rate = min(rate, bench.max_flashes_per_hour or rate)
+        extra = [*roots, *_folders(user, folders.user_config_file()), *_folders(trusted, path)]
+        secrets = Secrets([*user.secret_values(), *bench.secret_values()])
+        return cls(level, (user, bench), Roots.around(path, extra), secrets, rate)
+
+    def allows_tool(self, name: str, read_only: bool) -> bool:
+        if self.level == "read-only" and not read_only:
+            return False
+        return all(_passes([name], rule.allow_tools, rule.deny_tools) for rule in self.rules)
+
+    def check_tool(self, name: str, read_only: bool) -> None:
+        if self.allows_tool(name, read_only):
+            return
+        if self.level == "read-only" and not read_only:
+            raise PolicyDenied(
+                f"{name} changes things, and the policy is read-only.", _only_a_person("level")
+            )
+        raise PolicyDenied(f"The policy does not allow {name}.", _only_a_person("allow_tools or deny_tools"))
+
+    def allows_device(self, *names: str) -> bool:
+        """`names` are those that one device goes by."""
+        return all(_passes(names, rule.allow_devices, rule.deny_devices) for rule in self.rules)
+
+    def check_device(self, *names: str) -> None:
+        if not self.allows_device(*names):
+            hint = _only_a_person("allow_devices or deny_devices")
+            raise PolicyDenied(f"The policy does not allow the device {names[0]!r}.", hint)
+
+
+def user_settings() -> PolicySettings:
+    """The `[policy]` table of the user's own configuration."""
+    path = folders.user_config_file()
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if strays := sorted(tables.keys() - {"policy"}):
+            raise ValueError(f"{strays[0]} is not a known table; settings go under [policy]")
+        return PolicySettings.model_validate(tables.get("policy", {}))
+    except FileNotFoundError:
+        return PolicySettings.model_construct()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        unknown = f"is not a known key.{did_you_mean(key, PolicySettings.model_fields)}"
+        cause = unknown if problem["type"] == "extra_forbidden" else f"is wrong: {problem['msg']}."
+        raise InvalidArguments(f"{path}: policy.{key} {cause}", "Correct that file.") from None
+    except (OSError, ValueError) as error:
+        raise InvalidArguments(f"{path}: {error}.", "Correct that file, and save it as UTF-8.") from None
+
+
+def _folders(settings: PolicySettings, file: Path | None) -> list[Path]:
+    return [file.parent / Path(root).expanduser() for root in settings.roots] if file else []
+
+
+def _passes(names: Sequence[str], allow: Sequence[str] | None, deny: Sequence[str]) -> bool:
+    return not (deny and _matches(names, deny)) and (allow is None or _matches(names, allow))
+
+
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.casefold(), pattern.casefold()) for name in names for pattern in patterns)
+
+
+def _only_a_person(keys: str) -> str:
+    return f"A person can change {keys} under [policy], in the bench file or {folders.user_config_file()}."

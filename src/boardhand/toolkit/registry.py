@@ -1,0 +1,90 @@
+"""The set of tools, and finding one by words."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from boardhand.errors import InvalidArguments, UnknownTool
+from boardhand.toolkit.device_tool import DeviceTool
+from boardhand.toolkit.template import Template, Values
+from boardhand.toolkit.text import did_you_mean
+
+ENTRY_POINT_GROUP = "boardhand.tools"
+
+_FILLER = {"a", "an", "and", "for", "from", "i", "in", "is", "it", "its", "my", "of", "on", "or", "the", "to"}
+
+
+class Registry:
+    def __init__(self, tools: Iterable[DeviceTool[Any]] = (), *, values: Values | None = None) -> None:
+        self.values: dict[str, Callable[[], object]] = dict(values or {})
+        """Live values for every tool's `Template`."""
+        self._tools: dict[str, DeviceTool[Any]] = {}
+        self.add(*tools)
+
+    def __iter__(self) -> Iterator[DeviceTool[Any]]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __getitem__(self, name: str) -> DeviceTool[Any]:
+        if name not in self._tools:
+            message = f"There is no tool {name!r}.{did_you_mean(name, self._tools)}"
+            raise UnknownTool(message, f"The tools are: {', '.join(self._tools)}.")
+        return self._tools[name]
+
+    def add(self, *tools: DeviceTool[Any]) -> None:
+        for tool in tools:
+            if not isinstance(tool, DeviceTool):
+                hint = "Pass an instance of a DeviceTool subclass, a function under @tool, or a Tool."
+                raise InvalidArguments(f"{tool!r} is not a tool.", hint)
+            tool.check()
+            if tool.name in self._tools:
+                raise InvalidArguments(f"Two tools are named {tool.name}.", "Rename one of them.")
+            if isinstance(tool.description, Template) and (missing := tool.description.missing(self.values)):
+                message = f"The description of {tool.name} has no value for {{{missing[0]}}}."
+                raise InvalidArguments(message, "Give the Template a function of that name.")
+            self._tools[tool.name] = tool
+
+    def add_installed(self) -> None:
+        """Add other packages' tools. An entry point names a tool, a list of them, or what makes either."""
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group=ENTRY_POINT_GROUP):
+            try:
+                found = entry.load()
+                if callable(found) and not isinstance(found, DeviceTool):
+                    found = found()
+                self.add(*([found] if isinstance(found, DeviceTool) else found))
+            except Exception as error:
+                message = f"The tools of the entry point {entry.name} ({entry.value}) did not load: {error}"
+                raise InvalidArguments(message, "Repair or uninstall that package.") from error
+
+    def search(self, query: str) -> list[DeviceTool[Any]]:
+        """Best first. A rare word counts for more than a common one, and most in a tool's name."""
+        weights = {tool.name: _word_weights(tool) for tool in self}
+        scores = {name: 100.0 * (name in re.findall(r"[\w-]+", query.lower())) for name in weights}
+        for word in _words(query):
+            holders = [name for name, weight in weights.items() if word in weight]
+            for name in holders:
+                scores[name] += weights[name][word] * math.log(1 + len(weights) / len(holders))
+        return [self[name] for name in sorted(scores, key=lambda name: -scores[name]) if scores[name]]
+
+
+def _word_weights(tool: DeviceTool[Any]) -> dict[str, float]:
+    return {
+        **dict.fromkeys(_words(" ".join(tool.bare_schema.get("properties", ()))), 0.5),
+        **dict.fromkeys(_words(str(tool.description)), 1),
+        **dict.fromkeys(_words(tool.keywords), 2),
+        **dict.fromkeys(_words(tool.name), 3),
+    }
+
+
+def _words(text: str) -> set[str]:
+    """Crude stems, so that "erasing" meets "erase" and "pins" meets "pin"."""
+    words = set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())) - _FILLER
+    return {re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word) for word in words}

@@ -1,0 +1,132 @@
+"""What a tool call comes to."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from boardhand.errors import BoardhandError
+from boardhand.toolkit.secrets import Secrets
+from boardhand.toolkit.text import clip, printable
+
+MAX_RESULT_CHARS = 20_000
+_MAX_ERROR_CHARS = 1_500
+_FRAME_CHARS = 200
+
+
+class ToolError(BoardhandError):
+    """How a tool fails: `message` names the cause, `hint` the next step, `data` what it learned."""
+
+    def __init__(
+        self,
+        message: str,
+        hint: str = "",
+        data: Mapping[str, Any] | None = None,
+        *,
+        code: str = "tool_failed",
+    ) -> None:
+        super().__init__(message, hint, data)
+        self.code = code
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    code: str
+    message: str
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    success: bool = True
+    output: str = ""
+    """Short text for a model, complete by itself."""
+    data: dict[str, Any] = field(default_factory=dict)
+    error: ErrorInfo | None = None
+
+    @classmethod
+    def failure(cls, error: BoardhandError, seen: str = "") -> "ToolResult":
+        """`seen` is more text for the model, such as what the device said before the failure."""
+        message, hint = clip(error.message, _MAX_ERROR_CHARS), clip(error.hint, _MAX_ERROR_CHARS)
+        output = "\n".join(filter(None, [f"Error ({error.code}): {message}", hint, seen]))
+        return cls(False, output, error.data, ErrorInfo(error.code, message, hint))
+
+    def as_data(self) -> dict[str, Any]:
+        error = asdict(self.error) if self.error else None
+        return {"success": self.success, "output": self.output, "data": self.data, "error": error}
+
+
+def to_result(returned: object, secrets: Secrets) -> ToolResult:
+    """Whatever a tool returned, as a result that is plain JSON, free of secrets, printable and bounded."""
+    if isinstance(returned, ToolResult):
+        result = returned
+    elif isinstance(returned, str):
+        result = ToolResult(output=returned)
+    elif returned is None:
+        result = ToolResult(output="Done.")
+    else:
+        plain = _plain(returned)
+        result = ToolResult(data=plain if isinstance(plain, dict) else {"value": plain})
+
+    data = secrets.mask_data(_plain(result.data)) if result.data else {}
+    output = printable(secrets.mask(result.output or (compact_json(data) if data else "")))
+    error = result.error
+    if error or not result.success:
+        error = error or ErrorInfo("tool_failed", clip(output, _MAX_ERROR_CHARS))
+        message, hint = (printable(secrets.mask(text)) for text in (error.message, error.hint))
+        error = ErrorInfo(error.code, message, hint)
+    return _bounded(ToolResult(error is None, output, data, error))
+
+
+def compact_json(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=str)
+
+
+def _plain(value: object) -> Any:
+    return to_jsonable_python(value, bytes_mode="hex", inf_nan_mode="null", fallback=str)
+
+
+def _bounded(result: ToolResult) -> ToolResult:
+    room = MAX_RESULT_CHARS - _FRAME_CHARS
+    if result.error:
+        room -= len(result.error.message) + len(result.error.hint)
+    if len(result.output) + _size(result.data) <= room:
+        return result
+    data = result.data
+    data_room = max(room // 2, room - len(result.output))
+    if _size(data) > data_room:
+        data = {**_shrunk(data, data_room), "truncated": True}
+    return replace(result, output=clip(result.output, room - _size(data)), data=data)
+
+
+def _size(data: Any) -> int:
+    """About the length of the data as JSON, counting a character as one however it is escaped."""
+    if isinstance(data, dict):
+        return 2 + sum([len(key) + 6 + _size(value) for key, value in data.items()])
+    if isinstance(data, list):
+        return 2 + sum([2 + _size(value) for value in data])
+    return len(data) + 2 if isinstance(data, str) else len(str(data))
+
+
+def _shrunk(data: Any, room: int) -> Any:
+    """Keep a list's first items and a text's two ends. A dict's small values come before its large ones."""
+    if isinstance(data, str):
+        return clip(data, room - 2)
+    if not isinstance(data, dict | list):
+        return data
+    entries = (
+        sorted(data.items(), key=lambda item: _size(item[1])) if isinstance(data, dict) else enumerate(data)
+    )
+    kept = {}
+    for key, value in entries:
+        room -= len(key) + 6 if isinstance(key, str) else 2
+        size = _size(value)
+        if size > room - 2:
+            if room > _FRAME_CHARS:
+                kept[key] = _shrunk(value, room - 2)
+            break
+        kept[key] = value
+        room -= size
+    return kept if isinstance(data, dict) else list(kept.values())

@@ -1,0 +1,89 @@
+"""The folders in which a model may name files."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import platformdirs
+
+from boardhand import folders
+from boardhand.errors import InvalidArguments, PolicyDenied
+
+BENCH_FILE_NAME = "boardhand.toml"
+
+
+@dataclass(frozen=True)
+class Roots:
+    folders: tuple[Path, ...] = ()
+    bench_file: Path | None = None
+
+    @classmethod
+    def around(cls, bench_file: Path | None = None, extra: Iterable[Path] = ()) -> "Roots":
+        """The bench file's folder, else the working folder, unless that holds all the user's files."""
+        nearby = [bench_file.parent, Path.cwd()] if bench_file else [Path.cwd()]
+        home = _real(Path.home())
+        narrow = [
+            path for path in map(_real, nearby) if not home.is_relative_to(path) and path != path.parent
+        ]
+        return cls(tuple(narrow[:1]), bench_file).including(extra)
+
+    def including(self, more: Iterable[Path]) -> "Roots":
+        return replace(self, folders=(*self.folders, *map(_real, more)))
+
+    def for_reading(self, path: str | Path) -> Path:
+        """The real path, with symlinks followed, if it may be read."""
+        real = self._locate(path)
+        if not _under(real, self.folders) and not _under(real, _arduino_caches()):
+            raise self._outside(path, real)
+        return real
+
+    def for_writing(self, path: str | Path) -> Path:
+        real = self._locate(path)
+        if not _under(real, self.folders):
+            raise self._outside(path, real)
+        own = [folders.user_config_file().parent, folders.state_dir(), *filter(None, [self.bench_file])]
+        # Some file systems ignore case, and Windows ignores dots and spaces at a name's end.
+        names = {name.casefold().rstrip(". ") for name in (real.name, Path(path).name)}
+        if BENCH_FILE_NAME in names or _under(real, map(_real, own)):
+            raise PolicyDenied(
+                f"No tool writes a bench file, or boardhand's own settings and records: {real}.",
+                "Choose another file.",
+            )
+        return real
+
+    def _locate(self, path: str | Path) -> Path:
+        """A relative path starts at the working folder if that is under a root, else at the first root."""
+        start = _real(Path.cwd())
+        if self.folders and not _under(start, self.folders):
+            start = self.folders[0]
+        try:
+            return _real(start / Path(path).expanduser())
+        except (ValueError, RuntimeError) as error:
+            raise InvalidArguments(f"{str(path)!r} is not a path: {error}", "Name a file.") from None
+
+    def _outside(self, path: str | Path, real: Path) -> PolicyDenied:
+        # The hint must not tell whether something outside the roots exists, so it goes by the name alone.
+        folder = json.dumps(str(real.parent if real.suffix else real), ensure_ascii=False)
+        allowed = ", ".join(map(str, self.folders)) or "there are none yet"
+        return PolicyDenied(
+            f"{path} leads outside the folders that tools may use ({allowed}).",
+            f"A person can start boardhand with --root {folder}, or add this line under [policy] "
+            f"in {folders.user_config_file()}: roots = [{folder}]",
+        )
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path.expanduser()))
+
+
+def _under(path: Path, roots: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(root) for root in roots)
+
+
+def _arduino_caches() -> list[Path]:
+    """Where arduino-cli and the IDE build sketches: the user's cache since 1.1, the temporary folder before."""
+    bases = [platformdirs.user_cache_path(), Path(tempfile.gettempdir())]
+    return [_real(base) / "arduino" / "sketches" for base in bases]

@@ -1,0 +1,45 @@
+"""Text from devices and models, made fit to show."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FENCE = re.compile(r"<(?=\s*/?\s*untrusted-device-output)", re.IGNORECASE)
+
+
+def printable(text: str) -> str:
+    """The text with nothing in it that a terminal would obey."""
+    return _CONTROLS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def untrusted(text: str) -> str:
+    """Fence what a device said, so that a model takes it as data. The device cannot close the fence."""
+    inside = _FENCE.sub("&lt;", text).rstrip("\r\n")
+    return f"<untrusted-device-output>\n{inside}\n</untrusted-device-output>"
+
+
+def clip(text: str, max_chars: int) -> str:
+    """Cut the middle out of a long text, and say so. Its two ends usually tell the most."""
+    if len(text) <= max_chars:
+        return text
+    half = max(0, max_chars - 50) // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[len(text) - half :]}"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def map_strings(data: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON-like data with each string value changed."""
+    if isinstance(data, str):
+        return change(data)
+    if isinstance(data, dict):
+        return {key: map_strings(value, change) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [map_strings(value, change) for value in data]
+    return data

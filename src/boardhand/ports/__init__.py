@@ -1,0 +1,15 @@
+"""The owner of open ports, timelines and leases."""
+
+from boardhand.ports.protocols import Ports
+from boardhand.transports.protocols import Host
+
+
+def open_ports(caller: str, host: Host | None = None) -> Ports:
+    """A client of the service, or in-process ports if given a host or with `BOARDHAND_SERVICE=off`.
+
+    `caller` names who writes and leases. The bookmarks of "shell" last from one process to the next.
+    """
+    from boardhand.ports.local import LocalPorts
+    from boardhand.transports.system import SystemHost
+
+    return LocalPorts(host or SystemHost(), caller)

@@ -45,6 +45,8 @@ class PortStatus:
     """The cursor of the latest `reset`, `flash` or `opened` mark."""
     holder: str | None
     """Who has the lease, and for what."""
+    kept_for: tuple[str, ...] = ()
+    """The reasons given to `keep` and `hold`."""
 
 
 class BorrowedPort(SerialTransport, Protocol):
@@ -96,8 +98,14 @@ class Port(Protocol):
     def keep(self, reason: str) -> AbstractContextManager[None]:
         """Meanwhile the port is not let go for being idle."""
 
+    def hold(self, reason: str, held: bool = True) -> None:
+        """Like `keep`, but it outlasts this caller: until `held` is false, or the port is released."""
+
     def release(self) -> None:
-        """Close the port now. The timeline stays readable; the next `Ports.open` takes the port again."""
+        """Close the port now. The timeline stays readable; the next `Ports.open` takes the port again.
+
+        So does a write, but not a read. While the device is leased, only the holder can take it again.
+        """
 
 
 class Ports(Protocol):

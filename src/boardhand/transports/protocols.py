@@ -39,7 +39,8 @@ class SerialTransport(Protocol):
     def set_lines(self, *, dtr: bool, rts: bool) -> None:
         """Move both lines, in one step where the port can, else RTS first. Nothing happens without lines."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """May be called while another thread reads, and ends that read."""
 
 
 class UsbTransport(Protocol):

@@ -1,0 +1,158 @@
+"""A device's connection: one thread that drains its port, and reopens it whenever it comes back."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from boardhand.errors import BoardhandError, DeviceBusy, DeviceNotFound, Disconnected
+from boardhand.line import LineSettings
+from boardhand.ports.locator import TWIN_CHECK_S, Locator
+from boardhand.timeline.records import Kind
+from boardhand.transports.protocols import SerialTransport
+
+POLL_S = 0.04
+"""How often an absent device is looked for."""
+RETRY_S = 1.0
+"""The same, where each try is costly or disturbs someone."""
+FRESH_S = 30.0
+"""For this long after a device went away, no effort is spared to find it."""
+GATHER_S = 0.01
+EAGER_S = 0.25
+FULL_BUFFER_BYTES = 4000
+
+
+class Cable:
+    def __init__(
+        self,
+        locator: Locator,
+        settings: LineSettings,
+        hear: Callable[[SerialTransport, bytes], None],
+        mark: Callable[[Kind, str], object],
+    ) -> None:
+        self.settings = settings
+        self.link: SerialTransport | None = None
+        self.port: str | None = None
+        self._locator = locator
+        self._hear = hear
+        self._mark = mark
+        self._switching = threading.Lock()
+        self._closed = False
+        self._wake = threading.Event()
+        self._eager_until = 0.0
+        self._thread = threading.Thread(target=self._run, name=f"boardhand {locator.spec.key}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def connect(self, max_scan_age_s: float = 0) -> SerialTransport:
+        """The open port. If it is not open, try now."""
+        with self._switching:
+            if self._closed:
+                raise DeviceNotFound(f"{self._locator.spec.key} was let go.", "Try again.")
+            if self.link is None:
+                port = self._locator.find(max_scan_age_s)
+                link = self._locator.scanner.host.open_serial(port, self.settings)
+                self._locator.connected(port)
+                if self._thread.is_alive():
+                    self._mark(Kind.RECONNECTED, port)
+                self.link, self.port = link, port
+                self._wake.set()
+            return self.link
+
+    @contextmanager
+    def using(self, link: SerialTransport) -> Iterator[None]:
+        """A reply is due. If the device turns out to be gone, the timeline says so before the error does."""
+        self.hurry()
+        try:
+            yield
+        except Disconnected:
+            for _ in range(50):  # The reader first takes the device's last words, then drops the link.
+                if self.link is not link:
+                    break
+                time.sleep(0.002)
+            self._drop(link)
+            raise
+
+    def hurry(self) -> None:
+        """Pass output on without gathering it for a while."""
+        now = time.monotonic()
+        was_eager, self._eager_until = now < self._eager_until, now + EAGER_S
+        if not was_eager:
+            self._wake.set()
+
+    def close(self) -> None:
+        with self._switching:
+            self._closed = True
+            link, self.link, self.port = self.link, None, None
+        self._wake.set()
+        if link is not None:
+            link.close()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while not self._closed:
+            if (link := self.link) is None:
+                self._search()
+                continue
+            began = time.monotonic()
+            heard = self._drain(link)
+            self._drop(link)
+            if self._is_remote and not heard and time.monotonic() - began < POLL_S:
+                self._pause(RETRY_S)  # A server that is busy accepts, and hangs up at once.
+
+    def _drain(self, link: SerialTransport) -> bool:
+        """Until the link ends. Returns whether it said anything."""
+        heard = False
+        check_twins_at = time.monotonic() + TWIN_CHECK_S
+        while self.link is link:
+            try:
+                data = link.read(0.5)
+            except BoardhandError:
+                break
+            if data:
+                heard = True
+                self._hear(link, data)
+            now = time.monotonic()
+            if len(data) >= FULL_BUFFER_BYTES:
+                self._eager_until = now + EAGER_S
+            elif data and now > self._eager_until:
+                # USB delivers a few bytes each millisecond. Waking for each would cost a core on a big bench.
+                self._pause(GATHER_S)
+            if now > check_twins_at:
+                check_twins_at = now + TWIN_CHECK_S
+                self._locator.note_twins()
+        return heard
+
+    def _search(self) -> None:
+        lost_at = time.monotonic()
+        while self.link is None and not self._closed:
+            fresh = time.monotonic() - lost_at < FRESH_S
+            pause_s = RETRY_S if self._is_remote and not fresh else POLL_S
+            try:
+                if not self._locator.is_stale_pty():
+                    self.connect(POLL_S / 2 if fresh or not self._locator.scanner.sees_changes else RETRY_S)
+                    return
+            except DeviceBusy:
+                pause_s = RETRY_S
+            except BoardhandError:
+                pass  # Absent, or udev has not yet set its permissions.
+            self._pause(pause_s)
+
+    def _drop(self, link: SerialTransport) -> None:
+        if self.link is not link:
+            return
+        with self._switching:
+            if self.link is link:
+                link.close()
+                port, self.link, self.port = self.port, None, None
+                self._mark(Kind.DISCONNECTED, port or "")
+
+    def _pause(self, seconds: float) -> None:
+        if self._wake.wait(seconds):
+            self._wake.clear()
+
+    @property
+    def _is_remote(self) -> bool:
+        return "://" in (self._locator.spec.port or "")

@@ -1,0 +1,299 @@
+"""One device as its owner holds it: the cable, the timeline, and who may use them.
+
+Locks, outermost first: `_taking` (opening, closing and configuring), `_writing`, the cable's own,
+`_changed` (all other state). Nothing waits for the device while it holds `_changed`.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from boardhand import cancel
+from boardhand.errors import DeviceBusy, DeviceNotFound, Disconnected
+from boardhand.line import LineSettings
+from boardhand.ports.cable import Cable
+from boardhand.ports.loan import Loan
+from boardhand.ports.locator import Locator, Scanner
+from boardhand.ports.protocols import PortSpec, PortStatus
+from boardhand.timeline.records import Kind, Record
+from boardhand.timeline.store import Timeline
+from boardhand.transports.protocols import SerialTransport
+
+
+@dataclass(eq=False)
+class Caller:
+    """One `Ports` object. Two with the same name are still two."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Claim:
+    caller: Caller
+    reason: str
+
+
+class Device:
+    def __init__(self, scanner: Scanner, spec: PortSpec) -> None:
+        self.key = spec.key
+        self.callers: set[Caller] = set()
+        self.used_at = time.monotonic()
+        self.closed = False
+        self.held_for: set[str] = set()
+        self._locator = Locator(scanner, spec)
+        self._timeline = Timeline(spec.key)
+        self._cable: Cable | None = None
+        self._leases: list[Claim] = []
+        self._keeps: list[Claim] = []
+        self._loans: list[Loan] = []
+        self._taking = threading.RLock()
+        self._writing = threading.Lock()
+        self._changed = threading.Condition()
+
+    @property
+    def taken(self) -> bool:
+        """Whether the port is open or looked for, as opposed to let go."""
+        return self._cable is not None
+
+    @property
+    def leased(self) -> bool:
+        return bool(self._leases)
+
+    @property
+    def wanted(self) -> bool:
+        return self.leased or bool(self._keeps) or (self.taken and bool(self.held_for))
+
+    def status(self) -> PortStatus:
+        with self._changed:
+            cable, timeline = self._cable, self._timeline
+            link = cable.link if cable else None
+            return PortStatus(
+                self.key,
+                cable.port if cable else None,
+                cable.settings if cable else self._locator.spec.settings,
+                link is not None and link.has_modem_lines,
+                timeline.start,
+                timeline.end,
+                timeline.boot,
+                self._holder,
+                kept_for=tuple(sorted(self.held_for | {keep.reason for keep in self._keeps})),
+            )
+
+    def open(self, caller: Caller, spec: PortSpec, *, required: bool) -> None:
+        with self._taking:
+            if self._cable is None:
+                if self._is_free_for(caller):  # Else it is lent to an outside command.
+                    self._locator.update(spec)
+                    self._take(caller, required=required)
+                return
+            self._locator.update(self._agree(caller, spec))
+            if self._cable.link is None:
+                with suppress(DeviceNotFound, Disconnected):
+                    self._cable.connect()
+
+    def read(self, cursor: int, max_bytes: int, timeout_s: float, *, timed: bool) -> list[Record]:
+        with self._changed:
+            for wait_s in cancel.slices(timeout_s):
+                self.used_at = time.monotonic()
+                if self._changed.wait_for(lambda: self._timeline.end != cursor or self.closed, wait_s):
+                    break
+            return self._timeline.read(cursor, max_bytes, timed=timed)
+
+    def write(self, caller: Caller, data: bytes, recorded_as: bytes, wait_s: float) -> int:
+        deadline = time.monotonic() + wait_s
+        while True:
+            self._await_turn(caller, deadline - time.monotonic())
+            cable, link = self._connect(caller)
+            with self._writing, cable.using(link):
+                with self._changed:
+                    if not self._is_free_for(caller):
+                        continue
+                    cancel.checkpoint()  # A caller that gave up while queueing must not be heard later.
+                    cursor = self._append(Kind.SENT, recorded_as, caller.name)
+                link.write(data)
+                return cursor + 1
+
+    def configure(self, caller: Caller, settings: LineSettings) -> None:
+        with self._taking:
+            self._await_turn(caller, 0)
+            cable = self._cable or self._take(caller, required=False)
+            before = cable.settings
+            if (link := cable.link) is not None:
+                with self._writing, cable.using(link):
+                    link.configure(settings)
+                    if (settings.dtr, settings.rts) != (before.dtr, before.rts):
+                        link.set_lines(dtr=settings.dtr, rts=settings.rts)
+            cable.settings = settings
+
+    def mark(self, kind: Kind, note: str, by: str = "") -> int:
+        if kind in (Kind.RESET, Kind.FLASH):
+            self._locator.expect_reenumeration()
+        if (cable := self._cable) is not None:
+            cable.hurry()
+        return self._append(kind, note.encode(errors="replace"), by)
+
+    def feed(self, data: bytes) -> None:
+        self._append(Kind.OUTPUT, data)
+
+    @contextmanager
+    def lease(self, caller: Caller, purpose: str, wait_s: float) -> Iterator[None]:
+        claim = Claim(caller, purpose)
+        with self._changed:
+            self._await_turn(caller, wait_s)
+            self._leases.append(claim)
+            self._locator.leased = True
+        try:
+            yield
+        finally:
+            self._give_up([claim])
+
+    @contextmanager
+    def keep(self, caller: Caller, reason: str) -> Iterator[None]:
+        claim = Claim(caller, reason)
+        with self._changed:
+            self._keeps.append(claim)
+        try:
+            yield
+        finally:
+            self._give_up([claim])
+
+    @contextmanager
+    def borrow(self, caller: Caller, wait_s: float) -> Iterator[Loan]:
+        with self.lease(caller, "using the port", wait_s):
+            cable, link = self._connect(caller, wait_s)
+            loan = Loan(cable, link, self._changed, partial(self.mark, by=caller.name))
+            with self._writing, self._changed:
+                self._loans.append(loan)
+            try:
+                yield loan
+            finally:
+                with self._changed:
+                    self._loans.remove(loan)
+                    self.feed(bytes(loan.unread))
+                loan.end()
+
+    def release(self, caller: Caller) -> None:
+        with self._taking:
+            self._await_turn(caller, 0)
+            if not self.leased:  # Under a lease the port is only lent, and comes back.
+                self.held_for.clear()
+            self._let_go(f"released by {caller.name}", caller.name)
+
+    def leave(self, caller: Caller) -> None:
+        self.callers.discard(caller)
+        self._give_up([claim for claim in self._leases + self._keeps if claim.caller is caller])
+
+    def close(self, why: str) -> None:
+        with self._taking:
+            self._let_go(why)
+            with self._changed:
+                self.closed = True
+                self._timeline.close()
+                self._changed.notify_all()
+
+    def _take(self, caller: Caller, *, required: bool) -> Cable:
+        if self.closed:
+            raise Disconnected(f"{self.key} was closed.", "Try again.")
+        cable = Cable(self._locator, self._locator.spec.settings, self._hear, self.mark)
+        with suppress(*(() if required else (DeviceNotFound, Disconnected))):
+            cable.connect()
+        with self._changed:
+            if self._timeline.end and self._timeline.last_kind is not Kind.GAP:
+                self.mark(Kind.GAP, "the port's last owner ended without closing it")
+            self.mark(Kind.OPENED, cable.port or "", caller.name)
+            self._cable = cable
+        cable.start()
+        return cable
+
+    def _let_go(self, why: str, by: str = "") -> None:
+        if self._cable is not None:
+            self._cable.close()
+            self._cable = None
+            self.mark(Kind.GAP, why, by)
+
+    def _agree(self, caller: Caller, spec: PortSpec) -> PortSpec:
+        """Apply a spec whose settings are new, unless that would change the line under another caller."""
+        assert self._cable is not None
+        opened_with, in_use = self._locator.spec.settings, self._cable.settings
+        if spec.settings == opened_with:
+            return spec
+        others = sorted(other.name for other in self.callers.copy() - {caller})
+        ending = spec.settings.line_ending
+        if spec.settings == replace(opened_with, line_ending=ending):
+            self._cable.settings = replace(in_use, line_ending=ending)
+        elif not others:
+            self.configure(caller, spec.settings)
+        elif spec.settings == replace(in_use, line_ending=ending):
+            return replace(spec, settings=opened_with)
+        else:
+            raise DeviceBusy(
+                f"{self.key} is in use by {', '.join(others)} with other line settings: "
+                f"{_differences(in_use, spec.settings)}.",
+                "Use the same settings, end that client, or run `boardhand release`.",
+            )
+        return spec
+
+    def _connect(self, caller: Caller, wait_s: float = 0) -> tuple[Cable, SerialTransport]:
+        if (cable := self._cable) is None:
+            with self._taking:
+                self._await_turn(caller, 0)
+                cable = self._cable or self._take(caller, required=False)
+        for pause_s in cancel.slices(wait_s, 0.005):
+            if (link := cable.link) is not None:
+                return cable, link
+            time.sleep(pause_s)
+        with suppress(DeviceNotFound):
+            if not self._locator.is_stale_pty():
+                return cable, cable.connect()
+        raise Disconnected(
+            f"{self.key} is unplugged or shows no serial port, so nothing was sent.",
+            "Plug it back in, or wait until it has restarted, and try again.",
+        )
+
+    def _hear(self, link: SerialTransport, data: bytes) -> None:
+        with self._changed:
+            if self._loans and (loan := self._loans[-1]).listening and loan.link is link:
+                loan.hear(data)
+                self._changed.notify_all()
+            else:
+                self._append(Kind.OUTPUT, data)
+
+    def _append(self, kind: Kind, data: bytes, by: str = "") -> int:
+        with self._changed:
+            self._changed.notify_all()
+            return self._timeline.end if self.closed else self._timeline.append(kind, data, by)
+
+    @property
+    def _holder(self) -> str | None:
+        return f"{self._leases[0].caller.name} ({self._leases[0].reason})" if self._leases else None
+
+    def _is_free_for(self, caller: Caller) -> bool:
+        with self._changed:
+            return not self._leases or self._leases[0].caller is caller
+
+    def _await_turn(self, caller: Caller, wait_s: float) -> None:
+        with self._changed:
+            if self._is_free_for(caller):
+                return
+            for step_s in cancel.slices(wait_s):
+                if self._changed.wait_for(lambda: self._is_free_for(caller), step_s):
+                    return
+            raise DeviceBusy(f"{self.key} is held by {self._holder}.", "Wait until that is done, and retry.")
+
+    def _give_up(self, claims: list[Claim]) -> None:
+        with self._changed:
+            self._keeps = [claim for claim in self._keeps if claim not in claims]
+            self._leases = [claim for claim in self._leases if claim not in claims]
+            if self._locator.leased and not self._leases:
+                self._locator.leased = False
+                self._locator.expect_reenumeration()
+            self.used_at = time.monotonic()
+            self._changed.notify_all()
+
+
+def _differences(in_use: LineSettings, wanted: LineSettings) -> str:
+    pairs = ((name, value, getattr(wanted, name)) for name, value in vars(in_use).items())
+    return ", ".join(f"{name} {value!r}, not {other!r}" for name, value, other in pairs if value != other)

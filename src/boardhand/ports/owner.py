@@ -1,0 +1,62 @@
+"""The devices that one process holds."""
+
+import threading
+import time
+
+from boardhand.errors import Disconnected
+from boardhand.ports.device import Caller, Device
+from boardhand.ports.locator import Scanner
+from boardhand.ports.protocols import PortSpec
+from boardhand.transports.protocols import Host
+
+
+class Owner:
+    def __init__(self, host: Host) -> None:
+        self._scanner = Scanner(host)
+        self._devices: dict[str, Device] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self._devices.copy().values())
+
+    def open(self, caller: Caller, spec: PortSpec, *, required: bool) -> Device:
+        with self._lock:
+            if self._closed:
+                raise Disconnected("The ports were closed.", "Open the bench again.")
+            device = self._devices.get(spec.key) or Device(self._scanner, spec)
+            self._devices[spec.key] = device
+            device.used_at = time.monotonic()
+            joined = caller not in device.callers
+            device.callers.add(caller)
+        try:
+            device.open(caller, spec, required=required)
+        except BaseException:
+            if joined:
+                device.callers.discard(caller)
+            self.sweep()
+            raise
+        return device
+
+    def leave(self, caller: Caller) -> None:
+        for device in self.devices:
+            if caller in device.callers:
+                device.leave(caller)
+        self.sweep()
+
+    def sweep(self, idle_s: float = float("inf")) -> None:
+        """Close the devices that were not used for `idle_s`, and those let go that nobody reads."""
+        with self._lock:
+            for device in self.devices:
+                idle = time.monotonic() - device.used_at > idle_s
+                if not device.wanted and (idle or not (device.taken or device.callers)):
+                    device.close("the port was let go for being idle")
+                    del self._devices[device.key]
+
+    def close(self, why: str) -> None:
+        with self._lock:
+            self._closed = True
+            for device in self.devices:
+                device.close(why)
+            self._devices.clear()

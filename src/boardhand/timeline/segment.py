@@ -1,0 +1,81 @@
+"""One file of a timeline, as bytes in memory. docs/service.md describes the format.
+
+A segment is whole up to its first record that is cut short or fails its CRC; the rest is ignored.
+"""
+
+import struct
+import zlib
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from boardhand.errors import Unsupported
+from boardhand.timeline.records import Kind, Record
+
+VERSION = 1
+MAGIC = b"BHTL"
+BOOT_KINDS = (Kind.RESET, Kind.FLASH, Kind.OPENED)
+
+_HEADER = struct.Struct("<4sHQ")  # magic, version, the latest boot's cursor when the segment began
+_CRC = struct.Struct("<I")
+_FIELDS = struct.Struct("<dBBI")  # time, kind, length of `by`, length of data
+_KINDS = tuple(Kind)
+_CODES = {kind: code for code, kind in enumerate(_KINDS)}
+
+
+class Segment:
+    def __init__(self, start: int, boot: int) -> None:
+        self.start = self.end = start
+        self.boot = boot
+        self.content = bytearray(_HEADER.pack(MAGIC, VERSION, boot))
+        self.saved = 0
+        """How much of `content` is on disk."""
+        self._cursors = array("Q")
+        self._offsets = array("I")
+
+    @classmethod
+    def parse(cls, start: int, stored: bytes) -> "Segment":
+        if len(stored) < _HEADER.size or not stored.startswith(MAGIC):
+            return cls(start, boot=start)
+        _, version, boot = _HEADER.unpack_from(stored)
+        if version > VERSION:
+            raise Unsupported(
+                f"This timeline has format {version}, and this boardhand reads format {VERSION}.",
+                "Upgrade boardhand, or set BOARDHAND_STATE_DIR to another folder.",
+            )
+        segment = cls(start, boot)
+        offset = _HEADER.size
+        while (body := offset + _CRC.size) + _FIELDS.size <= len(stored):
+            _, code, by_size, data_size = _FIELDS.unpack_from(stored, body)
+            after = body + _FIELDS.size + by_size + data_size
+            if after > len(stored) or zlib.crc32(stored[body:after]) != _CRC.unpack_from(stored, offset)[0]:
+                break
+            segment._index(offset, _KINDS[code], data_size)
+            offset = after
+        segment.content = bytearray(stored[:offset])
+        segment.saved = offset
+        return segment
+
+    def append(self, time: float, kind: Kind, data: bytes, by: str) -> None:
+        name = by.encode(errors="replace")[:255]
+        body = _FIELDS.pack(time, _CODES[kind], len(name), len(data)) + name + data
+        self._index(len(self.content), kind, len(data))
+        self.content += _CRC.pack(zlib.crc32(body)) + body
+
+    def records(self, cursor: int) -> Iterator[Record]:
+        """From the record that holds `cursor` on."""
+        for index in range(max(0, bisect_right(self._cursors, cursor) - 1), len(self._cursors)):
+            body = self._offsets[index] + _CRC.size
+            time, code, by_size, data_size = _FIELDS.unpack_from(self.content, body)
+            by_at = body + _FIELDS.size
+            data_at = by_at + by_size
+            by = self.content[by_at:data_at].decode(errors="replace") if by_size else ""
+            data = bytes(self.content[data_at : data_at + data_size])
+            yield Record(self._cursors[index], time, _KINDS[code], data, by)
+
+    def _index(self, offset: int, kind: Kind, data_size: int) -> None:
+        self._cursors.append(self.end)
+        self._offsets.append(offset)
+        if kind in BOOT_KINDS:
+            self.boot = self.end
+        self.end += data_size if kind is Kind.OUTPUT else 1

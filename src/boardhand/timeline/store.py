@@ -1,0 +1,237 @@
+"""A device's timeline on disk: a folder of segments, each named by its first cursor.
+
+Invariants: a cursor never moves; a record is written before anyone can read it, unless the disk
+refuses, and then it waits in memory. One thread at a time may use a timeline.
+"""
+
+import hashlib
+import os
+import re
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from io import FileIO
+from itertools import groupby
+from pathlib import Path
+
+from boardhand.errors import DeviceBusy, InvalidArguments, PermissionDenied
+from boardhand.folders import private_dir, state_dir
+from boardhand.timeline.lock import lock_holder, open_private, try_lock
+from boardhand.timeline.records import Kind, Record
+from boardhand.timeline.segment import Segment
+
+SEGMENT_BYTES = 512 * 1024
+RECORD_BYTES = 64 * 1024
+"""Longer output is split, and a longer mark is cut."""
+READ_BYTES = 4 * 1024 * 1024
+DEFAULT_LIMIT_MB = 256
+UNSAVED_SEGMENTS = 16
+
+
+def timeline_dir(key: str) -> Path:
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", key).strip("-")[-40:]
+    digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:16]
+    return state_dir() / "timelines" / f"{readable}-{digest}"
+
+
+class StoredTimeline:
+    """What is on disk now. It needs no port and no lock; a device that was never heard has `end` 0."""
+
+    def __init__(self, key: str) -> None:
+        self._folder = timeline_dir(key)
+        names = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208 (10x faster)
+        self._starts = sorted(int(name[:-4]) for name in names if re.fullmatch(r"\d{20}\.log", name)) or [0]
+        self._last = self._load(self._starts[-1])
+        self._recent = self._last
+        self._unsaved: dict[int, Segment] = {}
+
+    @property
+    def start(self) -> int:
+        return self._starts[0]
+
+    @property
+    def end(self) -> int:
+        return self._last.end
+
+    @property
+    def boot(self) -> int:
+        """The cursor of the latest `reset`, `flash` or `opened` mark."""
+        return self._last.boot
+
+    def read(self, cursor: int, max_bytes: int, *, timed: bool = False) -> list[Record]:
+        """Records that cover at most `max_bytes` positions. Neighbouring output is joined unless `timed`."""
+        if not 0 <= cursor <= self.end:
+            raise InvalidArguments(
+                f"Cursor {cursor} is not on this timeline, which ends at {self.end}.",
+                "Use a cursor that a read of this device returned, or 0 for the start.",
+            )
+        records = []
+        positions, room = min(max_bytes, READ_BYTES), READ_BYTES
+        for record in self.records(cursor):
+            if positions <= 0 or room <= 0:
+                break
+            if record.kind is Kind.OUTPUT and len(record.data) > positions:
+                record = record._replace(data=record.data[:positions])
+            records.append(record)
+            positions -= record.end - record.cursor
+            room -= len(record.data) + 64
+        return records if timed or len(records) < 2 else _join_output(records)
+
+    def records(self, cursor: int) -> Iterator[Record]:
+        """Every record from `cursor` on. A stretch that was dropped or damaged is one `gap` mark."""
+        reached = cursor
+        for index in range(max(0, bisect_right(self._starts, cursor) - 1), len(self._starts)):
+            for record in self._segment(self._starts[index]).records(reached):
+                if record.cursor > reached:
+                    yield _dropped(reached, record.cursor, record.time)
+                elif record.end <= reached:
+                    continue
+                elif record.cursor < reached:
+                    record = record._replace(cursor=reached, data=record.data[reached - record.cursor :])
+                yield record
+                reached = record.end
+        if reached < self.end:
+            yield _dropped(reached, self.end, time.time())
+
+    def cursor_at(self, when: float) -> int:
+        """The cursor of the first stored record from `when` on, in seconds since the epoch; else `end`."""
+
+        def first_time(start: int) -> float:
+            return next((record.time for record in self.records(start)), float("inf"))
+
+        before = max(0, bisect_left(self._starts, when, key=first_time) - 1)
+        return next((r.cursor for r in self.records(self._starts[before]) if r.time >= when), self.end)
+
+    def _segment(self, start: int) -> Segment:
+        if start == self._last.start:
+            return self._last
+        if start != self._recent.start:
+            self._recent = self._unsaved.get(start) or self._load(start)
+        return self._recent
+
+    def _load(self, start: int) -> Segment:
+        try:
+            return Segment.parse(start, self._path(start).read_bytes())
+        except OSError:
+            return Segment(start, boot=start)
+
+    def _path(self, start: int) -> Path:
+        return self._folder / f"{start:020d}.log"
+
+
+class Timeline(StoredTimeline):
+    """The one writer of a device's timeline."""
+
+    def __init__(self, key: str) -> None:
+        self._max_segments = max(2, int(_limit_mb() * 1024 * 1024 / SEGMENT_BYTES))
+        self._lock = _lock_folder(key)
+        self._file: FileIO | None = None
+        try:
+            super().__init__(key)
+        except BaseException:
+            self._unlock()
+            raise
+        latest = next(self._last.records(self.end), None)
+        self._time = latest.time if latest else 0.0
+        self.last_kind = latest.kind if latest else None
+
+    def append(self, kind: Kind, data: bytes, by: str = "") -> int:
+        """Returns the record's cursor."""
+        cursor = self.end
+        self._time = max(self._time, time.time())  # Searching by time needs a clock that never steps back.
+        for at in range(0, len(data) if kind is Kind.OUTPUT else 1, RECORD_BYTES):
+            piece = data[at : at + RECORD_BYTES]
+            if len(self._last.content) + len(piece) > SEGMENT_BYTES:
+                self._begin_segment()
+            self._last.append(self._time, kind, piece, by)
+            self._unsaved[self._last.start] = self._last
+            self.last_kind = kind
+            self._save()
+        return cursor
+
+    def close(self) -> None:
+        self._save()
+        self._close_file()
+        self._unlock()
+
+    def _begin_segment(self) -> None:
+        self._close_file()
+        self._last = Segment(self.end, self.boot)
+        self._starts.append(self._last.start)
+        if len(self._unsaved) >= UNSAVED_SEGMENTS:
+            self._drop(min(self._unsaved))
+        while len(self._starts) > self._max_segments:
+            self._drop(self._starts[0])
+
+    def _drop(self, start: int) -> None:
+        self._starts.remove(start)
+        self._unsaved.pop(start, None)
+        with suppress(OSError):
+            self._path(start).unlink()
+
+    def _save(self) -> None:
+        """Write what is not yet on disk, oldest first. What a full disk refuses is tried again next time."""
+        try:
+            for segment in list(self._unsaved.values()):
+                if self._file is None:
+                    private_dir(self._folder)
+                    self._file = open_private(self._path(segment.start), "a")
+                    self._file.truncate(segment.saved)  # Cuts off a torn record.
+                while segment.saved < len(segment.content):
+                    segment.saved += self._file.write(segment.content[segment.saved :])
+                del self._unsaved[segment.start]
+                if segment is not self._last:
+                    self._close_file()
+        except OSError:
+            self._close_file()
+
+    def _close_file(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+            self._file = None
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            self._lock.close()
+
+
+def _lock_folder(key: str) -> FileIO | None:
+    folder = timeline_dir(key)
+    try:
+        private_dir(folder.parent)
+        lock = try_lock(private_dir(folder) / "lock")
+    except PermissionError as error:
+        raise PermissionDenied(
+            f"Cannot write to {folder}.", "Set BOARDHAND_STATE_DIR to a folder of your own."
+        ) from error
+    except OSError:
+        return None  # A full disk. The console goes on in memory.
+    if lock is None:
+        raise DeviceBusy(
+            f"{key} is in use by boardhand in {lock_holder(folder / 'lock')}.",
+            "Wait for it to end, or run `boardhand release`. Only clients of the service can share a device.",
+        )
+    return lock
+
+
+def _limit_mb() -> int:
+    setting = os.environ.get("BOARDHAND_TIMELINE_MB", "").strip() or str(DEFAULT_LIMIT_MB)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InvalidArguments(f"BOARDHAND_TIMELINE_MB is {setting!r}.", "Give a whole number of megabytes.")
+    return int(setting)
+
+
+def _dropped(first: int, end: int, when: float) -> Record:
+    return Record(end - 1, when, Kind.GAP, f"history from cursor {first} to {end} was dropped".encode())
+
+
+def _join_output(records: list[Record]) -> list[Record]:
+    joined = []
+    for kind, group in groupby(records, key=lambda record: record.kind):
+        run = list(group)
+        if kind is Kind.OUTPUT:
+            run = [run[0]._replace(data=b"".join(record.data for record in run))]
+        joined += run
+    return joined

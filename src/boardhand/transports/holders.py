@@ -1,0 +1,71 @@
+"""Which other process has a serial port open, from Linux's /proc. Elsewhere none is found.
+
+Two readers of a tty split its bytes silently, and most programs take no lock, so we look.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+PROC = Path("/proc")
+
+
+def is_pty(port: str) -> bool:
+    return os.path.realpath(port).startswith(("/dev/pts/", "/dev/ttys"))
+
+
+def find_holder(port: str, *, locked: bool = False) -> str | None:
+    """The name and id of a process that uses the port; with `locked`, of the one that has its lock."""
+    device = os.path.realpath(port)
+    for process in PROC.glob("[0-9]*"):
+        if not locked and process.name == str(os.getpid()):
+            continue
+        with suppress(OSError):  # It ended meanwhile, or is another user's.
+            files = dict(_open_files(process))
+            for fd in (fd for fd, target in files.items() if target == device):
+                if "lock" in _details(process, fd) or (not locked and _uses(process, fd, files)):
+                    return f"{_name(process)} (process {process.name})"
+    return None
+
+
+def _uses(process: Path, fd: str, files: dict[str, str]) -> bool:
+    """Whoever makes a pty keeps its slave open so that it lasts, and does not read it."""
+    if not is_pty(files[fd]):
+        return True
+    masters = (other for other, target in files.items() if target.endswith("/ptmx"))
+    if any(_details(process, master).get("tty-index") == Path(files[fd]).name for master in masters):
+        return False
+    flags = int(_details(process, fd)["flags"], 8)
+    opened_to_read = bool(flags & os.O_NONBLOCK) or not flags & (os.O_RDWR | os.O_WRONLY)
+    return opened_to_read or _waits_on(process, fd)
+
+
+def _waits_on(process: Path, fd: str) -> bool:
+    """Whether a thread sleeps in a tty call whose first argument is `fd`."""
+    return any(
+        (task / "wchan").read_text() in ("wait_woken", "n_tty_read")
+        and (task / "syscall").read_text().split()[1:2] == [hex(int(fd))]
+        for task in (process / "task").iterdir()
+    )
+
+
+def _open_files(process: Path) -> Iterator[tuple[str, str]]:
+    with os.scandir(process / "fd") as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                yield entry.name, os.readlink(entry.path)  # noqa: PTH115 (thousands of them)
+
+
+def _details(process: Path, fd: str) -> dict[str, str]:
+    lines = (line.partition(":") for line in (process / "fdinfo" / fd).read_text().splitlines())
+    return {name: value.strip() for name, _, value in lines}
+
+
+def _name(process: Path) -> str:
+    """The program, with the script or module if it is Python. Other arguments could hold secrets."""
+    program, *arguments = (process / "cmdline").read_text(errors="replace").split("\0")
+    words = [Path(program).name]
+    if words[0].startswith("python") and "-c" not in arguments:
+        words += [Path(argument).name for argument in arguments if not argument.startswith("-")][:1]
+    return "".join(filter(str.isprintable, " ".join(words).strip()))[:80]

@@ -1,0 +1,178 @@
+"""A serial port or pty on Linux and macOS. pyserial opens and configures it; the bytes go past it."""
+
+import sys
+
+assert sys.platform != "win32"
+
+import errno
+import fcntl
+import os
+import selectors
+import stat
+import struct
+import termios
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import serial
+
+from boardhand.errors import InvalidArguments
+from boardhand.line import LineSettings
+from boardhand.transports import failures
+from boardhand.transports.holders import find_holder, is_pty
+from boardhand.transports.portable import pyserial_settings, wire_time_s
+from boardhand.transports.stream import CHUNK_BYTES, STALL_S, Stream
+
+_KERNEL_BUFFER_BYTES = 4096
+_INT = struct.Struct("I")
+
+
+class _Serial(serial.Serial):
+    """Opens without dropping input, and without clearing DTR before RTS, which resets an ESP board."""
+
+    pipe_abort_read_r: int
+
+    def _reset_input_buffer(self) -> None: ...
+
+    def _update_dtr_state(self) -> None: ...
+
+    def _update_rts_state(self) -> None: ...
+
+
+class TtyTransport(Stream):
+    def __init__(self, port: str, settings: LineSettings) -> None:
+        _check_available(port)
+        self._is_pty = is_pty(port)
+        self._device = _open(port, self._usable(settings))
+        self._fd = self._device.fileno()
+        super().__init__(port, self._fd)
+        self._readable.register(self._device.pipe_abort_read_r, selectors.EVENT_READ)
+        self._adopt(settings)
+        try:
+            self.has_modem_lines = self._probe_lines()
+            self.set_lines(dtr=settings.dtr, rts=settings.rts)
+            self._claim()
+        except BaseException:
+            self._device.close()
+            raise
+
+    def configure(self, settings: LineSettings) -> None:
+        with self._present():
+            self._drain()
+            try:
+                self._device.apply_settings(pyserial_settings(self._usable(settings)))
+            except (ValueError, OverflowError, termios.error) as error:
+                with suppress(ValueError, OverflowError):
+                    self._device.apply_settings(pyserial_settings(self._usable(self._settings)))
+                raise failures.refused_settings(self.port, settings) from error
+            self._adopt(settings)
+
+    def set_lines(self, *, dtr: bool, rts: bool) -> None:
+        if not self.has_modem_lines:
+            return
+        with self._present():
+            lines = self._lines()
+            wanted = {termios.TIOCM_DTR: dtr}
+            if self._settings.flow_control != "rtscts":  # Else the driver owns RTS.
+                wanted[termios.TIOCM_RTS] = rts
+            for line, asserted in wanted.items():
+                lines = lines | line if asserted else lines & ~line
+            fcntl.ioctl(self._fd, termios.TIOCMSET, _INT.pack(lines))
+
+    def _usable(self, settings: LineSettings) -> LineSettings:
+        """A pty carries whole bytes, and refuses any other framing."""
+        return replace(settings, data_bits=8, parity="none") if self._is_pty else settings
+
+    def _adopt(self, settings: LineSettings) -> None:
+        self._settings = settings
+        self._stall_s = STALL_S + wire_time_s(_KERNEL_BUFFER_BYTES, settings)
+
+    def _lines(self) -> int:
+        return int(_INT.unpack(fcntl.ioctl(self._fd, termios.TIOCMGET, _INT.pack(0)))[0])
+
+    def _probe_lines(self) -> bool:
+        try:
+            self._lines()
+        except OSError:
+            return False
+        return True
+
+    def _claim(self) -> None:
+        with self._present():
+            attributes = termios.tcgetattr(self._fd)
+            attributes[2] &= ~termios.HUPCL  # Closing then leaves DTR and RTS as they are.
+            termios.tcsetattr(self._fd, termios.TCSANOW, attributes)
+            if not self._is_pty:  # On a pty the flag would outlive a killed process.
+                fcntl.ioctl(self._fd, termios.TIOCEXCL)
+
+    def _drain(self) -> None:
+        """Let what was written leave at the old speed. Unlike tcdrain, this has a time limit."""
+        deadline = time.monotonic() + self._stall_s
+        while not self._is_pty and self._device.out_waiting and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    @contextmanager
+    def _present(self) -> Iterator[None]:
+        with self._writing:
+            self._check_open()
+            try:
+                yield
+            except (OSError, termios.error) as error:
+                raise failures.gone(self.port) from error
+
+    def _receive(self) -> bytes:
+        return os.read(self._fd, CHUNK_BYTES)
+
+    def _send(self, data: memoryview) -> int:
+        return os.write(self._fd, data)
+
+    def _discard_unsent(self) -> None:
+        with suppress(termios.error):
+            termios.tcflush(self._fd, termios.TCOFLUSH)
+
+    def _wake_reader(self) -> None:
+        self._device.cancel_read()
+
+    def _free(self) -> None:
+        if not self._is_pty:
+            with suppress(OSError):
+                self._drain()
+                if self._device.out_waiting:
+                    self._discard_unsent()  # Else the kernel waits 30 s for it.
+                fcntl.ioctl(self._fd, termios.TIOCNXCL)
+        with suppress(OSError):
+            self._device.close()
+
+
+def _check_available(port: str) -> None:
+    """Before opening, since that alone moves the modem lines under whoever holds the port."""
+    try:
+        mode = Path(port).stat().st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise failures.not_found(port) from None
+    except OSError as error:
+        raise failures.open_failure(port, error) from error
+    if not stat.S_ISCHR(mode):
+        raise _not_a_port(port)
+    if holder := find_holder(port):
+        raise failures.busy(port, holder)
+
+
+def _open(port: str, settings: LineSettings) -> _Serial:
+    try:
+        return _Serial(port, exclusive=True, **pyserial_settings(settings))
+    except (ValueError, OverflowError, termios.error) as error:
+        raise failures.refused_settings(port, settings) from error
+    except OSError as error:
+        if error.errno == errno.EAGAIN:
+            raise failures.busy(port, find_holder(port, locked=True)) from error
+        if isinstance(cause := error.__context__, termios.error) and cause.args[0] == errno.ENOTTY:
+            raise _not_a_port(port) from error
+        raise failures.open_failure(port, error) from error
+
+
+def _not_a_port(port: str) -> InvalidArguments:
+    return InvalidArguments(f"{port} is not a serial port.", "`boardhand list` shows the ports there are.")

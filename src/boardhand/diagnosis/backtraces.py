@@ -1,0 +1,61 @@
+"""The frames and stack words in the text of a crash."""
+
+import re
+
+from boardhand.diagnosis.faults import register
+from boardhand.diagnosis.model import Frame
+
+MAX_FRAMES = 100
+MAX_STACK_WORDS = 1024
+
+_PROGRAM_COUNTER = r"MEPC|r15/pc|epc1|(?<!Saved )(?<!at )PC|Faulting instruction address"
+_RETURN_ADDRESS = r"RA|r14/lr|LR|called by"
+_PYTHON_FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:, in (\S+))?')
+_LINUX_FRAME = re.compile(r"(?:\[<([0-9a-f]{8,16})>\] \(?| )([A-Za-z_][\w.]*)(?:\+0x\w+/0x\w+|\)? from )")
+_SOURCE_LINE = re.compile(r"(?:panicked at (?:'.*', )?|ASSERTION FAIL.* @ |Panic )(\S+?):(\d+)")
+
+
+def python_frames(text: str) -> list[Frame]:
+    found = _PYTHON_FRAME.findall(text)
+    return [Frame(None, function or None, file, int(line)) for file, line, function in reversed(found)]
+
+
+def frames(text: str) -> list[Frame]:
+    addresses = _backtrace(text) or _from_registers(text)
+    found = _linux_frames(text) or [Frame(address) for address in addresses] or python_frames(text)
+    if not found and (source := _SOURCE_LINE.search(text)):
+        found = [Frame(None, None, source[1], int(source[2]))]
+    return found[:MAX_FRAMES]
+
+
+def stack_words(text: str) -> list[int]:
+    """The dumped stack, where the firmware printed no backtrace."""
+    if _backtrace(text):
+        return []
+    rows = re.findall(r"\b[0-9a-f]{8}: ((?: ?(?:0x)?[0-9a-f]{8}\b){2,})", text)
+    return [int(word, 16) for row in rows for word in row.split()][:MAX_STACK_WORDS]
+
+
+def _backtrace(text: str) -> list[int]:
+    """ESP-IDF's PC:SP pairs. A second backtrace is the other core's."""
+    for part in text.split("Backtrace:")[1:]:
+        if found := re.findall(r"(?i)0x([0-9a-f]{8}):0x[0-9a-f]{8}", part):
+            return [int(address, 16) for address in found]
+    return []
+
+
+def _from_registers(text: str) -> list[int]:
+    registers = [register(text, _PROGRAM_COUNTER), register(text, _RETURN_ADDRESS)]
+    if registers[0] is None:
+        registers[0] = register(text, "at PC|detected at")
+    # esp-backtrace prints one address a line, and so does Zephyr's call trace after "ra:".
+    listed = re.findall(r"(?m)(?:^|[\]>] |\d: .*\bra: )(?:0x)?([0-9a-f]{8})(?: - .*| \[.*)?$", text)
+    found = [address for address in registers if address is not None] + [int(a, 16) for a in listed]
+    return [address for at, address in enumerate(found) if at == 0 or address != found[at - 1]]
+
+
+def _linux_frames(text: str) -> list[Frame]:
+    trace = re.split(r"Call [Tt]race:|Exception stack", text, maxsplit=1)[-1]
+    lines = (line for line in trace.splitlines() if " ? " not in line)
+    matches = filter(None, map(_LINUX_FRAME.search, lines)) if "+0x" in trace else ()
+    return [Frame(int(match[1], 16) if match[1] else None, match[2]) for match in matches]

@@ -1,0 +1,68 @@
+"""What a diagnosis holds."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+# A member of a null struct or array lies a little above 0.
+NULL_LIMIT = 0x1000
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    CRASHED = "crashed"
+    BOOT_LOOP = "boot_loop"
+    DOWNLOAD_MODE = "download_mode"
+    SILENT = "silent"
+    UNCHECKED = "unchecked"
+
+    @property
+    def failed(self) -> bool:
+        return self in (Verdict.CRASHED, Verdict.BOOT_LOOP, Verdict.DOWNLOAD_MODE)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One step of a backtrace. A Python frame has no address; inlined calls share one."""
+
+    address: int | None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    guessed: bool = False  # found in a dump of the stack, so perhaps left by an earlier call
+
+    def as_data(self) -> dict[str, Any]:
+        return vars(self) | {"address": None if self.address is None else f"{self.address:#010x}"}
+
+    def __str__(self) -> str:
+        parts = (
+            self.as_data()["address"],
+            self.function,
+            self.file and f"at {self.file}" + (f":{self.line}" if self.line else ""),
+            self.guessed and "(guessed from the stack)",
+        )
+        return " ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict
+    cause: str = ""
+    frames: tuple[Frame, ...] = ()  # innermost first
+    addresses: tuple[int, ...] = ()  # the code addresses that the firmware printed
+    elf_sha: str | None = None  # as printed: often only the first digits
+    notes: tuple[str, ...] = ()
+    excerpt: str = ""
+    stack_words: tuple[int, ...] = ()  # only the ELF can tell which of these are return addresses
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict.value,
+            "cause": self.cause,
+            "frames": [frame.as_data() for frame in self.frames],
+            "notes": list(self.notes),
+        }
+
+    def summary(self) -> str:
+        """The cause, the frames and the notes, one a line."""
+        return "\n".join(filter(None, (self.cause, *(f"  {frame}" for frame in self.frames), *self.notes)))

@@ -1,0 +1,179 @@
+"""The lines by which firmware announces a failure.
+
+The forms are those of ESP-IDF (esp_system, bootloader_support), the ESP ROMs, Arduino-ESP8266
+(core_esp8266_postmortem.cpp), esp-backtrace, Zephyr (fatal.c, fault.c), MCUboot, Mbed OS, the
+Pico SDK, NuttX, MicroPython, CircuitPython, U-Boot and Linux.
+"""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+
+class Rank(IntEnum):
+    """One crash shows several signs. The lowest rank is its first cause."""
+
+    CAUSE = auto()
+    CHECK = auto()
+    FAULT = auto()  # a processor exception, which the registers explain further
+    AFTERMATH = auto()
+
+
+class Effect(Enum):
+    HALTS = auto()
+    WARNS = auto()  # a failure that the firmware outlives
+    CLUE = auto()  # harmless alone, but explains a crash that follows at once
+
+
+@dataclass(frozen=True)
+class Sign:
+    needle: str  # literal text, by which candidate lines are found
+    form: str  # a regular expression for the chip's own words, with `@` for the needle
+    plain: str
+    rank: Rank
+    effect: Effect = Effect.HALTS
+
+    def __deepcopy__(self, memo: object) -> "Sign":
+        return self  # signs are told apart by identity
+
+    def quote(self, line: str) -> str | None:
+        """The chip's own words, if this line is the sign."""
+        match = re.search(self.form.replace("@", re.escape(self.needle)), line)
+        if match is None or _HEARSAY.search(line[: match.start()][-40:]):
+            return None
+        return match[0].strip(" *")
+
+
+# Firmware also reports why it restarted last time, and people quote messages.
+_HEARSAY = re.compile(r"""(?i)\b(last|previous|reset reason|reset cause)\b|(\bno |\bif |["'])$""")
+
+_OVERFLOW = "Stack overflow"
+_ASSERTION = "An assertion failed"
+_HEAP = "Heap corruption: something wrote outside its allocation or freed it twice"
+_SMASH = "A buffer on the stack was overrun"
+_EXCEPTION = "Processor exception"
+_NO_BOOTLOADER = "The ROM finds no valid bootloader: it is missing, at the wrong address or wrongly encrypted"
+_BAD_APP = "The bootloader refused the app, which is corrupt or incomplete"
+_BAD_TABLE = "The bootloader finds no valid partition table"
+_STARVED = "Task watchdog: a task ran or blocked too long without yielding"
+_CXX = "An uncaught C++ exception made the firmware abort"
+_BROWNOUT = "Brown-out: the supply voltage dropped too low, so check the cable and the supply"
+
+TRACEBACK = Sign("Traceback (most recent call last)", "@", "Python exception", Rank.CAUSE, Effect.WARNS)
+TASK_WATCHDOG = Sign("Task watchdog got triggered", "@", _STARVED, Rank.CAUSE, Effect.WARNS)
+FLASH_READ_ERROR = Sign("flash read err", r"@, \w+", _NO_BOOTLOADER, Rank.CAUSE)
+BROWNOUT = Sign("Brownout detector was triggered", "@", _BROWNOUT, Rank.CAUSE)
+RUST_PANIC = Sign("panicked at ", r"@\S.*", "Rust panic", Rank.CHECK)
+OLD_RUST_PANIC = Sign("!! A panic occur", "@.*", "Rust panic", Rank.CHECK)
+PICO_PANIC = Sign("*** PANIC ***", "@", "The firmware called panic()", Rank.CHECK)
+MBED_ERROR = Sign("++ MbedOS Error Info ++", "@", "Mbed OS fatal error", Rank.AFTERMATH)
+SAFE_MODE = Sign("You are in safe mode because", "@.*", "CircuitPython did not run the code", Rank.CHECK)
+
+# Their message is on the next line.
+CONTINUED = (RUST_PANIC, OLD_RUST_PANIC, PICO_PANIC, SAFE_MODE)
+
+_CAUSES = (
+    ("A stack overflow in task", "@.*", _OVERFLOW),
+    ("Stack canary watchpoint triggered", "@.*", _OVERFLOW),
+    ("Stack protection fault", r"(?<=\()@", _OVERFLOW),
+    ("Stack overflow detected", r"@(\.|$| at 0x.*)", _OVERFLOW),
+    ("ZEPHYR FATAL ERROR 2:", "@.*", _OVERFLOW),
+    ("Stack overflow (context area not valid)", "@", _OVERFLOW),
+    ("write to the stack guard", "@.*", _OVERFLOW),
+    ("write to the main stack's guard", "@.*", _OVERFLOW),
+    ("CMSIS-RTOS error: Stack overflow", "@.*", _OVERFLOW),
+    ("Stack smashing ", r"@(protect failure|detected\.)", _SMASH),
+    ("PANIC: Stack overrun", "@", _SMASH),
+    ("CORRUPT HEAP: ", "@.*", _HEAP),
+    ("Interrupt wdt timeout on CPU", r"@ ?\d", "Interrupt watchdog: interrupts were blocked for too long"),
+    ("task_wdt: Aborting", "@", _STARVED),
+    ("Soft WDT reset", "@$", "Software watchdog: the code ran too long without yielding"),
+    ("ached memory region accessed", r"Cache disabled but c@", "Flash was used while its cache was off"),
+    ("Unhandled C++ exception", "@:.*", _CXX),
+    ("terminate called ", "@(after|without).*", _CXX),
+    ("should not return, Aborting now", "(FreeRTOS Task .*)?@", "A task function returned, which aborts"),
+    ("Invalid chip id. Expected", "@.*", "The bootloader was built for another chip"),
+    ("invalid header: 0x", r"(?<![a-z] )@[0-9a-f]{8}$", _NO_BOOTLOADER),
+    ("csum err", r"@(:0x.*|$)", "The ROM refused the bootloader, whose checksum is wrong"),
+    ("Checksum failure. Calculated", "@.*", "The ROM refused the bootloader, whose checksum is wrong"),
+    ("secure boot verification failed", "@$", "Secure boot refused the bootloader's signature"),
+    ("secure boot check fail", "@$", "Secure boot refused the bootloader's signature"),
+    ("smaller than the size in the binary image header", "(Detected size.*)?@.*", "The flash is too small"),
+    ("VFS: Unable to mount root fs", "@.*", "Linux kernel panic: it cannot mount the root file system"),
+    ("Unable to handle kernel NULL", "@.*", "Linux kernel oops: null pointer"),
+    ("BUG: kernel NULL pointer", "@.*", "Linux kernel oops: null pointer"),
+    ("unable to handle kernel NULL", "@.*", "Linux kernel oops: null pointer"),
+    ("Unable to handle kernel ", "@(paging|access|read|write|exec).*", "Linux kernel oops: a bad pointer"),
+    ("BUG: unable to handle ", "@(page|kernel paging).*", "Linux kernel oops: a bad pointer"),
+    ("kernel BUG at ", "@.*", "A check in the Linux kernel failed"),
+)
+_CHECKS = (
+    ("assert failed: ", r"@\S.*", _ASSERTION),
+    ('assertion "', '@.*" failed: file.*', _ASSERTION),
+    ("ASSERTION FAIL", r"@( \[| \x40).*", _ASSERTION),
+    ("Assertion failed", r"@.* at file:.*", _ASSERTION),
+    ("ssertation failed: ", "(mbed a)?@.*", _ASSERTION),
+    ("ESP_ERROR_CHECK failed", "@.*", "ESP_ERROR_CHECK aborted because a call returned an error"),
+    ("Panic ", r"@\S+:\d+ .*", "An assertion failed or the firmware called panic()"),
+    ("failed to load partition table", "(?i:@)", _BAD_TABLE),
+    ("Failed to verify partition table", "@", _BAD_TABLE),
+)
+_FAULTS = (
+    ("Guru Meditation Error", r"@(: Core| of type).*", _EXCEPTION),
+    ("Exception (", r"@\d+\):", _EXCEPTION),
+    ("Fatal exception ", r"@(\(\d+\):|\d+ ?\().*", _EXCEPTION),
+    ("Exception occur", r"@r?ed( on \w+)? '.*", _EXCEPTION),
+    ("Exception '", r"@.*' mepc=.*", _EXCEPTION),
+    (" FAULT ***", r"\*{3} [A-Z]+@", _EXCEPTION),
+    ("** FATAL EXCEPTION", "@", _EXCEPTION),
+    (" mcause: ", r"@\d+, [A-Z].*", _EXCEPTION),
+    ("++ MbedOS Fault Handler ++", "@", "Hard fault"),
+    ("PANIC!!! ", "@.*", _EXCEPTION),
+    ("HardFault", r"(?<!\w)(?<![a-z] )@(_Handler)?(!+|$| at .*| occurred.*| detected.*)", "Hard fault"),
+    ("Hard Fault", r"(?<!\w)(?<![a-z] )@(!+|$| at .*| occurred.*| detected.*)", "Hard fault"),
+    ("Hard fault", r"(?<!\w)(?<![a-z] )@(!+|$| (at|on) .*| handler.*| occurred.*| detected.*)", "Hard fault"),
+    ("HARD FAULT", r"(?<!\w)@(?! \*)(!+|$|:.*)", "Hard fault"),
+    ('"Synchronous Abort" handler', "@.*", _EXCEPTION),
+)
+_AFTERMATHS = (
+    ("abort() was called at PC", "@.*", "The firmware called abort()"),
+    ("Abort called", "@$", "The firmware called abort()"),
+    ("User exception (panic/abort/assert)", "@", "The firmware called abort() or panic()"),
+    (">>>stack>>>", "@", "The firmware crashed and dumped its stack"),
+    ("ZEPHYR FATAL ERROR", r"@ \d+.*", "Zephyr stopped on a fatal error"),
+    ("No bootable app partitions", "@.*", "The bootloader finds no app that it can start"),
+    ("Unable to find bootable image", "@", "The bootloader (MCUboot) finds no valid, signed app"),
+    ("ets_main.c", r"@( \d+)?$", "The ROM could not start the bootloader"),
+    ("Kernel panic - not syncing", "@.*", "Linux kernel panic"),
+    ("Internal error: Oops", "@.*", "Linux kernel oops"),
+    ("### ERROR ### Please RESET the board", "@", "The bootloader (U-Boot) gave up"),
+    ("FATAL: uncaught ", "@.*", "MicroPython stopped on a fatal error"),
+)
+_CLUES = (
+    ("has invalid magic byte", r"(image at \w+ )?@.*", "The bootloader finds no app at that address"),
+    ("mismatch chip ID", "@.*", "The bootloader refused an app built for another chip"),
+    ("Image requires ", "@(chip|efuse).*", "The bootloader refused an app built for another chip revision"),
+    ("Checksum failed. Calculated", "@.*", _BAD_APP),
+    ("Image hash failed", "@.*", _BAD_APP),
+    ("invalid segment length", "@.*", _BAD_APP),
+    ("doesn't fit in partition length", r"(Image length \d+ )?@.*", "The app is larger than its partition"),
+    ("ignature verification failed", "(Secure boot s)@", "The bootloader refused the app's signature"),
+    ("invalid magic number", r"partition \d+ @.*", _BAD_TABLE),
+    ("exceeds flash chip size", r"(partition \d+ .*)?@.*", "The partition table is larger than the flash"),
+    ("Image in the primary slot is not valid", "@", "The bootloader (MCUboot) refused the app"),
+    ("memory allocation of ", r"@\d+ bytes failed", "Out of memory"),
+)
+
+SIGNS = (
+    TRACEBACK,
+    TASK_WATCHDOG,
+    FLASH_READ_ERROR,
+    BROWNOUT,
+    MBED_ERROR,
+    *CONTINUED,
+    *(Sign(*row, Rank.CAUSE) for row in _CAUSES),
+    *(Sign(*row, Rank.CHECK) for row in _CHECKS),
+    *(Sign(*row, Rank.FAULT) for row in _FAULTS),
+    *(Sign(*row, Rank.AFTERMATH) for row in _AFTERMATHS),
+    *(Sign(*row, Rank.CAUSE, Effect.CLUE) for row in _CLUES),
+)

@@ -1,0 +1,106 @@
+"""Follows a console as it speaks. Healthy text costs one search; only lines with a needle are read."""
+
+import copy
+import functools
+from typing import TYPE_CHECKING
+
+from boardhand.diagnosis import history, noise
+from boardhand.diagnosis.history import History
+from boardhand.diagnosis.model import Diagnosis, Verdict
+from boardhand.diagnosis.signs import SIGNS
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import BytesAhoCorasick
+
+MAX_LINE_BYTES = 4096  # of a longer line, the end is read
+_RECENT_BYTES = 512
+_WRONG_BAUD = "The output is unreadable, which looks like a wrong baud rate."
+
+
+@functools.cache
+def _needles() -> "BytesAhoCorasick":
+    from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+    needles = [*(sign.needle for sign in SIGNS), *history.NEEDLES]
+    return BytesAhoCorasick([needle.encode() for needle in needles], implementation=Implementation.DFA)
+
+
+class BootWatcher:
+    """Judges raw console bytes, fed in any pieces, in constant memory.
+
+    In a `saved` log, resets by power or button and flashes in between are somebody's own doing.
+    """
+
+    def __init__(self, *, saved: bool = False) -> None:
+        self._find = _needles().find_matches_as_indexes
+        self._begin(History(saved))
+
+    def restarted(self) -> None:
+        """We caused a reset: forget all before it, and take the next banner as ours."""
+        self._begin(History(saved=False, expect_reset=True))
+
+    def feed(self, data: bytes) -> None:
+        self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
+        text = self._unfinished + data.replace(b"\r", b"\n")
+        end = text.rfind(b"\n") + 1
+        if end:
+            self._read_lines(text, end)
+        self._unfinished = text[max(end, len(text) - MAX_LINE_BYTES) :]
+        self._offset += len(text) - len(self._unfinished)
+
+    @property
+    def fatal(self) -> bool:
+        """A failure that halts or restarts the firmware has begun."""
+        return self._history.fatal or self._with_unfinished_line().fatal
+
+    @property
+    def complete(self) -> bool:
+        """The dump of that failure has visibly ended."""
+        return self._with_unfinished_line().complete
+
+    def diagnosis(self) -> Diagnosis:
+        if not self._offset and not self._unfinished:
+            return Diagnosis(Verdict.SILENT, "The device printed nothing.")
+        ended = copy.deepcopy(self._with_unfinished_line())
+        ended.end_dump()
+        found = ended.diagnosis()
+        if found.verdict is Verdict.OK and noise.ends_garbled(self._recent):
+            return Diagnosis(Verdict.OK, _WRONG_BAUD, elf_sha=found.elf_sha, notes=found.notes)
+        return found
+
+    def _begin(self, fresh: History) -> None:
+        self._history = fresh
+        self._unfinished = b""
+        self._recent = b""
+        self._offset = 0  # of the unfinished line
+
+    def _read_lines(self, text: bytes, end: int) -> None:
+        at = self._read_dump(text, 0, end)
+        for _, hit, _ in self._find(text):
+            if at <= hit < end:
+                at = self._read_line(text, text.rfind(b"\n", 0, hit) + 1)
+                at = self._read_dump(text, at, end)
+
+    def _read_dump(self, text: bytes, at: int, end: int) -> int:
+        while self._history.dump and at < end:
+            at = self._read_line(text, at)
+        return at
+
+    def _read_line(self, text: bytes, start: int) -> int:
+        stop = text.index(b"\n", start)
+        if stop > start:
+            self._tell(self._history, text[max(start, stop - MAX_LINE_BYTES) : stop], self._offset + stop)
+        return stop + 1
+
+    def _tell(self, listener: History, raw: bytes, offset: int) -> None:
+        if line := noise.clean(raw):
+            hits = sorted({index for index, _, _ in self._find(raw, overlapping=True)})
+            listener.read(line, offset, [SIGNS[index] for index in hits if index < len(SIGNS)])
+
+    def _with_unfinished_line(self) -> History:
+        """A dying board may never finish its line. More of it may yet come, so it is read by a copy."""
+        if not self._unfinished or not (self._history.dump or self._find(self._unfinished)):
+            return self._history
+        trial = copy.deepcopy(self._history)
+        self._tell(trial, self._unfinished, self._offset + len(self._unfinished))
+        return trial

@@ -9,6 +9,7 @@ from boardhand.diagnosis.model import Diagnosis, Verdict
 from boardhand.diagnosis.signs import Rank, Sign
 
 MAX_DUMP_LINES = 400
+MAX_LINES_WITHOUT_ADDRESS = 25  # not every dump has a last line to know it by
 MAX_EXCERPT_CHARS = 3000
 MAX_QUOTE_CHARS = 300
 
@@ -20,6 +21,7 @@ _END = re.compile(
 _WATCHDOG_REPORT = re.compile(r"task_wdt|Backtrace|0x[0-9a-fA-F]{8}|register dump|Stack memory|CONFIG_ESP")
 _PYTHON_STOPPED = re.compile(r"MicroPython \S+ on |Code done running|^>>>")
 _PYTHON_ERROR = re.compile(r"\b[A-Za-z_][\w.]*(Error|Exception|Interrupt|Exit|Iteration)\b.*")
+_ADDRESS = re.compile(r'0x|[0-9a-fA-F]{8}|File "')
 _STACK_ROW = re.compile(r"\b[0-9a-f]{8}:  ?(0x)?[0-9a-f]{8} ")
 
 
@@ -31,6 +33,7 @@ class Crash:
     elf_sha: str | None
     lines: list[str] = field(default_factory=list)
     sign_at: int = 0
+    lines_without_address: int = 0
     ended: bool = False
 
     def takes(self, line: str, announces_crash: bool) -> bool:
@@ -53,7 +56,9 @@ class Crash:
         if self.sign is signs.TRACEBACK and _PYTHON_STOPPED.search(line):
             self.fatal = not self._typed_at_prompt()
             self.ended = True
-        if _END.search(line) or len(self.lines) >= MAX_DUMP_LINES:
+        self.lines_without_address = 0 if _ADDRESS.search(line) else self.lines_without_address + 1
+        trailed_off = self.lines_without_address > MAX_LINES_WITHOUT_ADDRESS
+        if _END.search(line) or trailed_off or len(self.lines) >= MAX_DUMP_LINES:
             self.ended = True
 
     @property

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from boardhand import cancel, folders
 from boardhand.diagnosis.model import Frame
+from boardhand.diagnosis.names import demangle
 from boardhand.errors import InvalidArguments
 
 if TYPE_CHECKING:
@@ -126,15 +127,4 @@ class ElfIndex:
 
 def _frame(address: int, name: str | None, files: list[str], file: int | None, line: int | None) -> Frame:
     path = files[file] if file is not None and file < len(files) else None
-    return Frame(address, name and _demangle(name), path or None, line or None)
-
-
-def _demangle(name: str) -> str:
-    if not name.startswith(("_Z", "_R")):
-        return name
-    import pycxxfilt
-
-    try:
-        return pycxxfilt.demangle(name) or name
-    except ValueError:
-        return name
+    return Frame(address, name and demangle(name), path or None, line or None)

@@ -20,6 +20,9 @@ _FLASHED = ("Hash of data verified", "Flashing has completed")
 # After these, a banner with no reason in it is no restart.
 _HANDOVERS = ("Jumping to the first image slot", "Entering system off", "Entering deep sleep", "Powering off")
 
+# What a firmware may still print between the end of its dump and its halt.
+_AFTER_DUMP = re.compile(r"^[-=$]|CUT HERE|last failed alloc|Type \"help|Press any key")
+
 NEEDLES = (_SHA, _ROM_DONE, _APP_LOADED, _DOWNLOAD, *_FLASHED, *_HANDOVERS, *banners.NEEDLES)
 
 
@@ -38,6 +41,7 @@ class History:
         self.dump: Crash | None = None  # still being printed
         self._crash: Crash | None = None  # the one to report
         self._failures: set[str] = set()
+        self.running_again = False
         self._just_crashed = False
         self._repeated = False
         self._restarts = 0
@@ -54,8 +58,13 @@ class History:
     def fatal(self) -> bool:
         return self.complete or bool(self.dump and self.dump.fatal)
 
+    @property
+    def wants_every_line(self) -> bool:
+        return self.dump is not None or (self.complete and not self.running_again and not self._download)
+
     def read(self, line: str, offset: int, candidates: list[Sign]) -> None:
         if banner := read_banner(line):
+            self.running_again |= self.fatal and not banner.download and not self._download
             self._started(banner)
             return
         self._read_progress(line)
@@ -68,6 +77,8 @@ class History:
             self.dump.add(line, found)
             if self.dump.ended:
                 self.end_dump()
+        elif self.wants_every_line and not found and not _AFTER_DUMP.search(line):
+            self.running_again = True
 
     def end_dump(self) -> None:
         crash, self.dump = self.dump, None

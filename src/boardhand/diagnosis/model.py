@@ -6,6 +6,7 @@ from typing import Any
 
 # A member of a null struct or array lies a little above 0.
 NULL_LIMIT = 0x1000
+MAX_SUMMARY_CHARS = 2500
 
 
 class Verdict(StrEnum):
@@ -65,4 +66,13 @@ class Diagnosis:
 
     def summary(self) -> str:
         """The cause, the frames and the notes, one a line."""
-        return "\n".join(filter(None, (self.cause, *(f"  {frame}" for frame in self.frames), *self.notes)))
+        room = MAX_SUMMARY_CHARS - len(self.cause) - sum(map(len, self.notes))
+        lines = []
+        for frame in self.frames:
+            line = f"  {frame}"
+            room -= len(line) + 1
+            if room < 0:
+                lines.append(f"  ... and {len(self.frames) - len(lines)} more frames")
+                break
+            lines.append(line)
+        return "\n".join(filter(None, (self.cause, *lines, *self.notes)))

@@ -56,7 +56,12 @@ class BootWatcher:
     @property
     def complete(self) -> bool:
         """The dump of that failure has visibly ended."""
-        return self._with_unfinished_line().complete
+        return self._history.complete or self._with_unfinished_line().complete
+
+    @property
+    def running_again(self) -> bool:
+        """A banner or ordinary output has followed that dump, so the board has not halted."""
+        return self._history.running_again or self._with_unfinished_line().running_again
 
     def diagnosis(self) -> Diagnosis:
         if not self._offset and not self._unfinished:
@@ -82,7 +87,7 @@ class BootWatcher:
                 at = self._read_dump(text, at, end)
 
     def _read_dump(self, text: bytes, at: int, end: int) -> int:
-        while self._history.dump and at < end:
+        while self._history.wants_every_line and at < end:
             at = self._read_line(text, at)
         return at
 
@@ -99,7 +104,7 @@ class BootWatcher:
 
     def _with_unfinished_line(self) -> History:
         """A dying board may never finish its line. More of it may yet come, so it is read by a copy."""
-        if not self._unfinished or not (self._history.dump or self._find(self._unfinished)):
+        if not self._unfinished or not (self._history.wants_every_line or self._find(self._unfinished)):
             return self._history
         trial = copy.deepcopy(self._history)
         self._tell(trial, self._unfinished, self._offset + len(self._unfinished))

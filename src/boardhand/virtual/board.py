@@ -106,6 +106,11 @@ class VirtualBoard:
                 self._link.pending.pop()
 
     @property
+    def is_open(self) -> bool:
+        """Whether a host has the serial port open."""
+        return self._link is not None
+
+    @property
     def present(self) -> bool:
         return time.monotonic() >= self._back_at
 

@@ -55,6 +55,6 @@ def _still_enumerated(board: VirtualBoard) -> Callable[[], bool]:
 def _attachment(path: str, board: VirtualBoard) -> Attachment:
     usb = board.usb
     if usb is None:
-        return Attachment((f"virtual/{path}",))
+        return Attachment((f"virtual/{path}",), path)
     ports = (f"virtual/{path}.{board.generation}",) if usb.has_serial_port else ()
     return Attachment(ports, path, usb.vid, usb.pid, usb.serial_number, usb.product)

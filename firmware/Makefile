@@ -1,0 +1,41 @@
+# Rebuilds the demo firmware in prebuilt/. Needs Debian's gcc-riscv64-unknown-elf, and a Python with esptool.
+# The same compiler gives the same bytes in any folder.
+
+PYTHON ?= ../.venv/bin/python
+OUT ?= prebuilt
+
+RV32 = riscv64-unknown-elf-gcc -march=rv32imc_zicsr -mabi=ilp32 -nostdlib -ffreestanding -Wl,--build-id=none
+FLAGS = -Og -g -fno-inline -Wall -Wextra -Werror -Wl,-n -fdebug-prefix-map=$(CURDIR)=firmware \
+	-fdebug-prefix-map=$(shell riscv64-unknown-elf-gcc -print-file-name=include)=include
+TO_IMAGE = $(PYTHON) -m esptool --chip esp32c3 elf2image --flash-mode dio --flash-size 2MB --flash-freq 80m
+SOURCES = demo/start.S demo/main.c demo/board.c demo/panic.c
+FILES = demo.elf demo.bin bootloader/bootloader.bin partition_table/partition-table.bin flasher_args.json
+
+all: $(foreach build,demo demo-faulty,$(addprefix $(OUT)/$(build)/,$(FILES)))
+
+$(OUT)/demo/demo.elf: DEFINES = -DVERSION='"1"'
+$(OUT)/demo-faulty/demo.elf: DEFINES = -DVERSION='"2"' -DFAULTY
+
+$(OUT)/%/demo.elf: $(SOURCES) demo/board.h demo/app.ld
+	mkdir -p $(@D)
+	$(RV32) $(FLAGS) $(DEFINES) -T demo/app.ld -o $@ $(SOURCES)
+	chmod -x $@
+
+$(OUT)/%/demo.bin: $(OUT)/%/demo.elf
+	$(TO_IMAGE) --elf-sha256-offset 0xb0 -o $@ $<
+
+$(OUT)/%/bootloader/bootloader.bin: demo/bootloader.S
+	mkdir -p $(@D)
+	$(RV32) -Wl,-n,-Ttext=0x403cc710 -o $@.elf $<
+	$(TO_IMAGE) -o $@ $@.elf
+	rm $@.elf
+
+$(OUT)/%/partition_table/partition-table.bin: demo/partition_table.py
+	mkdir -p $(@D)
+	$(PYTHON) $< $@
+
+$(OUT)/%/flasher_args.json: demo/flasher_args.json
+	mkdir -p $(@D)
+	cp $< $@
+
+.PHONY: all

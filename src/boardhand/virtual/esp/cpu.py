@@ -1,0 +1,121 @@
+"""Runs bare-metal RV32IMC firmware on unicorn, with the ESP32-C3's memory map and UART0.
+
+There is no mask ROM and no interrupt controller, which ESP-IDF needs. `wfi` waits for the UART.
+"""
+
+from typing import Any
+
+import unicorn
+from unicorn import riscv_const as riscv
+
+from boardhand.images.esp import EspImage
+from boardhand.virtual.esp.console import Console
+
+_MAPPED_FLASH = (range(0x3C000000, 0x3C800000), range(0x42000000, 0x42800000))
+_RAM = (range(0x3FC80000, 0x3FCE0000), range(0x4037C000, 0x403E0000), range(0x50000000, 0x50002000))
+_MASK_ROM = range(0x40000000, 0x40060000)
+_PERIPHERALS = range(0x60000000, 0x600D1000)
+_UART_FIFO, _UART_STATUS = 0x0, 0x1C
+_RTC_OPTIONS, _SOFTWARE_RESET = 0x8000, 1 << 31 | 1 << 5
+_FIFO_SIZE = 128
+_WFI = bytes.fromhex("73005010")
+_SLICE_INSTRUCTIONS = 2_000_000
+_POLLS_BEFORE_RESTING = 50
+_FETCH_FAULT, _ILLEGAL_INSTRUCTION, _LOAD_FAULT, _STORE_FAULT = 1, 2, 5, 7
+
+
+class CannotRun(Exception):
+    """The firmware needs something that is not modelled."""
+
+
+class Cpu:
+    def __init__(self, image: EspImage, console: Console) -> None:
+        self._console = console
+        self._pc = image.entry
+        self._output = bytearray()
+        self._input = bytearray()
+        self._empty_polls = 0
+        self._wants_reset = False
+        self._trap: tuple[int, int, int] | None = None
+        self._core = core = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+        core.ctl_set_tcg_buffer_size(4 << 20)
+        for memory in (*_MAPPED_FLASH, *_RAM):
+            core.mem_map(memory.start, len(memory))
+        core.mmio_map(_PERIPHERALS.start, len(_PERIPHERALS), self._read, None, self._write, None)
+        core.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access)
+        core.hook_add(unicorn.UC_HOOK_INTR, self._on_exception)
+        try:
+            for segment in image.segments:
+                if segment.address:  # Padding has address 0.
+                    core.mem_write(segment.address, segment.data)
+        except unicorn.UcError:
+            raise CannotRun from None
+
+    def run(self) -> None:
+        """Until the firmware asks for a reset."""
+        while not self._wants_reset:
+            try:
+                self._core.emu_start(self._pc, 0xFFFFFFFF, count=_SLICE_INSTRUCTIONS)
+            except unicorn.UcError:
+                self._trap = self._trap or (
+                    _ILLEGAL_INSTRUCTION,
+                    self._core.reg_read(riscv.UC_RISCV_REG_PC),
+                    0,
+                )
+            self._pc = self._core.reg_read(riscv.UC_RISCV_REG_PC)
+            self._flush()
+            if self._trap is not None:
+                self._enter_trap_handler(*self._trap)
+            elif not (self._wants_reset or self._input):
+                self._input += self._console.read(None if self._stopped_at_wfi() else 0.001)
+
+    def _stopped_at_wfi(self) -> bool:
+        try:
+            return bool(self._core.mem_read(self._pc - len(_WFI), len(_WFI)) == _WFI)
+        except unicorn.UcError:
+            return False
+
+    def _enter_trap_handler(self, cause: int, pc: int, value: int) -> None:
+        self._trap = None
+        self._pc = self._core.reg_read(riscv.UC_RISCV_REG_MTVEC) & ~3
+        if pc == self._pc or not self._pc or value in _MASK_ROM:
+            raise CannotRun
+        self._core.reg_write(riscv.UC_RISCV_REG_MCAUSE, cause)
+        self._core.reg_write(riscv.UC_RISCV_REG_MEPC, pc)
+        self._core.reg_write(riscv.UC_RISCV_REG_MTVAL, value)
+
+    def _on_bad_access(self, core: Any, access: int, address: int, *_: object) -> bool:
+        causes = {unicorn.UC_MEM_WRITE_UNMAPPED: _STORE_FAULT, unicorn.UC_MEM_READ_UNMAPPED: _LOAD_FAULT}
+        pc = core.reg_read(riscv.UC_RISCV_REG_PC) if access in causes else address
+        self._trap = self._trap or (causes.get(access, _FETCH_FAULT), pc, address)
+        return False
+
+    def _on_exception(self, core: Any, cause: int, _: object) -> None:
+        # unicorn has already stepped four bytes past the instruction.
+        self._trap = (cause, core.reg_read(riscv.UC_RISCV_REG_PC) - 4, 0)
+        core.emu_stop()
+
+    def _read(self, core: Any, offset: int, *_: object) -> int:
+        if offset == _UART_FIFO and self._input:
+            return self._input.pop(0)
+        if offset != _UART_STATUS:
+            return 0
+        self._empty_polls += 1
+        if not self._input and self._empty_polls > _POLLS_BEFORE_RESTING:
+            self._flush()
+            self._input += self._console.read(0.05)
+        return min(len(self._input), _FIFO_SIZE)
+
+    def _write(self, core: Any, offset: int, size: int, value: int, _: object) -> None:
+        if offset == _UART_FIFO:
+            self._empty_polls = 0
+            self._output.append(value & 0xFF)
+            if len(self._output) >= 1024:
+                self._flush()
+        elif offset == _RTC_OPTIONS and value & _SOFTWARE_RESET:
+            self._wants_reset = True
+            core.emu_stop()
+
+    def _flush(self) -> None:
+        self._console.write(bytes(self._output))
+        self._output.clear()

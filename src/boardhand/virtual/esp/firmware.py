@@ -1,0 +1,43 @@
+"""What runs after the boot, and the demo firmware that boardhand ships."""
+
+import json
+from pathlib import Path
+
+from boardhand.errors import InvalidArguments
+from boardhand.folders import shipped
+from boardhand.virtual.esp.console import Console
+
+_BARE_METAL = "bare-metal"
+"""Stands in an app's description where ESP-IDF puts its version."""
+
+
+def demo_firmware(name: str = "demo") -> Path:
+    """The build folder of `demo` (version 1) or `demo-faulty` (version 2, which crashes as it starts)."""
+    if name not in ("demo", "demo-faulty"):
+        raise InvalidArguments(f"There is no demo firmware called {name!r}.", "Use 'demo' or 'demo-faulty'.")
+    return shipped("firmware/prebuilt") / name
+
+
+def flash_files(build: Path) -> dict[int, bytes]:
+    files = json.loads((build / "flasher_args.json").read_bytes())["flash_files"]
+    return {int(address, 0): (build / name).read_bytes() for address, name in files.items()}
+
+
+def execute(console: Console) -> None:
+    """Run the app that booted, or say in one line why not."""
+    assert console.app is not None
+    image = console.app.image
+    if image.description is not None and image.description.idf_version != _BARE_METAL:
+        console.write("[virtual board] The app is sound, but ESP-IDF firmware does not run here.\n")
+        return
+    try:
+        from boardhand.virtual.esp.cpu import CannotRun, Cpu
+    except ImportError:
+        console.write("[virtual board] The app is sound, but running it needs boardhand's 'virtual' extra.\n")
+        return
+    try:
+        Cpu(image, console).run()
+    except CannotRun:
+        console.write("[virtual board] The app stopped: it needs parts of the chip that are not modelled.\n")
+    else:
+        console.restart()

@@ -5,13 +5,16 @@ A pty has no DTR or RTS. Given a `lines_dir`, they travel over a Unix socket in 
 and closing a tty do. A request is two bytes, the `TIOCM_` bits to set and to clear; the answer is the state.
 """
 
+import fcntl
 import os
 import select
 import socket
 import struct
 import sys
 import tempfile
+import termios
 import time
+import tty
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,10 +23,6 @@ from pathlib import Path
 from boardhand.virtual.board import VirtualBoard, VirtualSerial
 
 assert sys.platform != "win32"
-
-import fcntl
-import termios
-import tty
 
 _TCGETS2 = 0x802C542A
 _TERMIOS2 = struct.Struct("40xI")

@@ -69,15 +69,15 @@ def boot_from_flash(chip: Chip) -> Boot:
     if chip.efuses.secure_boot and not first.signed:
         return Boot(f"{text}secure boot verification failed\nets_main.c 333 \n")
     text += f"entry {first.entry:#010x}\n"
-    if first.role != "bootloader" or first.entry not in _BOOTLOADER_RAM:
+    table = _find_table(chip, first.length)
+    if first.role != "bootloader" or (table is None and first.entry not in _BOOTLOADER_RAM):
         return Boot(text, App(0, None, first))
     errors: list[str] = []
-    app = _choose_app(chip, first.length, errors)
+    app = _choose_app(chip, table, errors)
     return Boot(text + "".join(f"E (24) {error}\n" for error in errors), app, Reset.RTC_SW_SYS_RST)
 
 
-def _choose_app(chip: Chip, bootloader_size: int, errors: list[str]) -> App | None:
-    table = _find_table(chip, bootloader_size)
+def _choose_app(chip: Chip, table: tuple[Partition, ...] | None, errors: list[str]) -> App | None:
     if table is None:
         errors += ["boot: Failed to verify partition table", "boot: load partition table error!"]
         return None

@@ -1,7 +1,13 @@
 """The owner of open ports, timelines and leases."""
 
+import os
+
 from boardhand.ports.protocols import Ports
 from boardhand.transports.protocols import Host
+
+
+def service_enabled() -> bool:
+    return os.environ.get("BOARDHAND_SERVICE", "").strip().lower() not in ("off", "0", "false", "no")
 
 
 def open_ports(caller: str, host: Host | None = None) -> Ports:
@@ -9,6 +15,10 @@ def open_ports(caller: str, host: Host | None = None) -> Ports:
 
     `caller` names who writes and leases. The bookmarks of "shell" last from one process to the next.
     """
+    if host is None and service_enabled():
+        from boardhand.ports.remote import RemotePorts
+
+        return RemotePorts(caller)
     from boardhand.ports.local import LocalPorts
     from boardhand.transports.system import SystemHost
 

@@ -164,16 +164,17 @@ class Device:
     def borrow(self, caller: Caller, wait_s: float) -> Iterator[Loan]:
         with self.lease(caller, "using the port", wait_s):
             cable, link = self._connect(caller, wait_s)
-            loan = Loan(cable, link, self._changed, partial(self.mark, by=caller.name))
+            loan = Loan(cable, link, self._changed, partial(self.mark, by=caller.name), self.feed)
             with self._writing, self._changed:
                 self._loans.append(loan)
             try:
                 yield loan
             finally:
-                with self._changed:
-                    self._loans.remove(loan)
-                    self.feed(bytes(loan.unread))
-                loan.end()
+                try:
+                    loan.end()
+                finally:
+                    with self._changed:
+                        self._loans.remove(loan)
 
     def release(self, caller: Caller) -> None:
         with self._taking:

@@ -23,13 +23,15 @@ class Loan:
         link: SerialTransport,
         changed: threading.Condition,
         mark: Callable[[Kind, str], int],
+        feed: Callable[[bytes], None],
     ) -> None:
         self.link = link
         self.listening = True
-        self.unread = bytearray()
+        self._unread = bytearray()
         self._cable = cable
         self._changed = changed
         self._mark = mark
+        self._feed = feed
         self._ended = False
         self._reconfigured = False
         self._lines: tuple[bool, bool] | None = None
@@ -39,19 +41,19 @@ class Loan:
         return self.link.has_modem_lines
 
     def hear(self, data: bytes) -> None:
-        self.unread += data
-        del self.unread[:-UNREAD_BYTES]
+        self._unread += data
+        del self._unread[:-UNREAD_BYTES]
         self._cable.hurry()
 
     def read(self, timeout_s: float) -> bytes:
         with self._changed:
             for wait_s in cancel.slices(timeout_s):
-                if self._changed.wait_for(lambda: self.unread or self._gone, wait_s):
+                if self._changed.wait_for(lambda: self._unread or self._gone, wait_s):
                     break
-            if not self.unread:
+            if not self._unread:
                 self._check_present()
-            data = bytes(self.unread)
-            self.unread.clear()
+            data = bytes(self._unread)
+            self._unread.clear()
             return data
 
     def write(self, data: bytes) -> None:
@@ -71,18 +73,20 @@ class Loan:
         with self._cable.using(self.link):
             self.link.set_lines(dtr=dtr, rts=rts)
 
-    def hand_back(self, kind: Kind, note: str = "") -> int:
+    def hand_back(self, kind: Kind, note: str = "", heard: bytes = b"") -> int:
         with suppress(Disconnected):
             self._restore_settings()
         with self._changed:
-            self.listening = False
-            self.unread.clear()
-            return self._mark(kind, note)
+            cursor = self._mark(kind, note)
+            self._unread[:0] = heard
+            self._stop_listening()
+            return cursor
 
     def close(self) -> None:
         """The port is not the borrower's to close."""
 
     def end(self) -> None:
+        self._stop_listening()
         resting = self._cable.settings
         try:
             with cancel.cancel_scope(None), suppress(Disconnected):
@@ -91,6 +95,12 @@ class Loan:
                     self.set_lines(dtr=resting.dtr, rts=resting.rts)
         finally:
             self._ended = True
+
+    def _stop_listening(self) -> None:
+        with self._changed:
+            self.listening = False
+            self._feed(bytes(self._unread))
+            self._unread.clear()
 
     def _restore_settings(self) -> None:
         if self._reconfigured:

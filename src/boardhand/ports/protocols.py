@@ -52,9 +52,10 @@ class PortStatus:
 class BorrowedPort(SerialTransport, Protocol):
     """The open port, lent to a driver. What it hears stays off the timeline until `hand_back`."""
 
-    def hand_back(self, kind: Kind, note: str = "") -> int:
+    def hand_back(self, kind: Kind, note: str = "", heard: bytes = b"") -> int:
         """Put speed and framing back, mark the timeline, and send all later output there.
 
+        After the mark come `heard`, which the borrower has read too early, and what it has not yet read.
         Returns the mark's cursor. `write` and `set_lines` still work, for the step that starts the firmware.
         """
 

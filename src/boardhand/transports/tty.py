@@ -1,15 +1,12 @@
 """A serial port or pty on Linux and macOS. pyserial opens and configures it; the bytes go past it."""
 
-import sys
-
-assert sys.platform != "win32"
-
 import errno
 import fcntl
 import os
 import selectors
 import stat
 import struct
+import sys
 import termios
 import time
 from collections.abc import Iterator
@@ -25,6 +22,8 @@ from boardhand.transports import failures
 from boardhand.transports.holders import find_holder, is_pty
 from boardhand.transports.portable import pyserial_settings, wire_time_s
 from boardhand.transports.stream import CHUNK_BYTES, STALL_S, Stream
+
+assert sys.platform != "win32"
 
 _KERNEL_BUFFER_BYTES = 4096
 _INT = struct.Struct("I")
@@ -124,7 +123,13 @@ class TtyTransport(Stream):
                 raise failures.gone(self.port) from error
 
     def _receive(self) -> bytes:
-        return os.read(self._fd, CHUNK_BYTES)
+        """The kernel hands over one buffer at a time, so in a burst ask again at once."""
+        data = more = os.read(self._fd, CHUNK_BYTES)
+        with suppress(OSError):
+            while len(more) >= _KERNEL_BUFFER_BYTES // 4 and len(data) < CHUNK_BYTES:
+                more = os.read(self._fd, CHUNK_BYTES)
+                data += more
+        return data
 
     def _send(self, data: memoryview) -> int:
         return os.write(self._fd, data)

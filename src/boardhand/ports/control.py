@@ -1,0 +1,71 @@
+"""What the command line does with the service itself. Only `hold` and `lend` ever start it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+from boardhand import cancel
+from boardhand.errors import Unsupported
+from boardhand.folders import state_dir
+from boardhand.ports import open_ports, service_enabled, wire
+from boardhand.ports.bookmarks import SHELL
+from boardhand.ports.connection import PATIENCE_S, unresponsive
+from boardhand.ports.protocols import Ports, PortSpec, PortStatus
+from boardhand.ports.remote import RemotePorts
+
+
+@dataclass(frozen=True)
+class ServiceStatus:
+    pid: int
+    address: str
+    ports: list[PortStatus]
+
+
+def service_status() -> ServiceStatus | None:
+    """None if it is not running."""
+    ports = RemotePorts(SHELL)
+    if (pid := ports.ask_if_running({"op": "pid"})) is None:
+        return None
+    return ServiceStatus(pid, wire.address_for(state_dir().resolve()), ports.statuses())
+
+
+def stop_service() -> bool:
+    """Returns once the ports are closed; False if it was not running."""
+    folder = state_dir().resolve()
+    try:
+        channel = wire.Channel.dial(wire.address_for(folder))
+    except OSError:
+        return False
+    with closing(channel), suppress(OSError):
+        channel.send({"op": "stop"})
+        if not any(channel.ready(step_s) for step_s in cancel.slices(PATIENCE_S)):
+            raise unresponsive(folder)
+    return True
+
+
+def hold(spec: PortSpec) -> PortStatus:
+    """Keep the port open and its output recorded, however long it is idle, until `release`."""
+    if not service_enabled():
+        raise Unsupported("Only the service can hold a port, and it is off.", "Unset BOARDHAND_SERVICE.")
+    with closing(open_ports(SHELL)) as ports:
+        port = ports.open(spec, required=False)
+        port.hold("boardhand hold")
+        return port.status()
+
+
+def release(key: str | None = None) -> list[str]:
+    """Let go of one device, or of all; returns the keys of those that were held."""
+    return RemotePorts(SHELL).ask_if_running({"op": "release", "which": key}) or []
+
+
+@contextmanager
+def lend(ports: Ports, spec: PortSpec, purpose: str, wait_s: float = 0) -> Iterator[None]:
+    """Close the port for an outside program, keep other callers from taking it, and take it back."""
+    port = ports.open(spec, required=False)
+    with port.lease(purpose, wait_s):
+        port.release()
+        try:
+            yield
+        finally:
+            with cancel.cancel_scope(None):
+                ports.open(spec, required=False)

@@ -1,0 +1,240 @@
+"""`Ports` as a client of the service.
+
+When the service ends, the next call starts another and takes up this caller's ports, leases and
+settings there. A request that may have been carried out is repeated only if that is harmless.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from boardhand.errors import DeviceBusy, Disconnected
+from boardhand.folders import state_dir
+from boardhand.line import LineSettings
+from boardhand.ports import wire
+from boardhand.ports.bookmarks import Bookmark
+from boardhand.ports.connection import Connection, ServiceLost, connect
+from boardhand.ports.protocols import BorrowedPort, PortSpec, PortStatus
+from boardhand.timeline.records import Kind, Record
+
+T = TypeVar("T")
+
+RECONNECTS = 4
+
+
+class RemotePorts:
+    def __init__(self, caller: str) -> None:
+        self.caller = caller
+        self._folder = state_dir().resolve()
+        self._ports: dict[str, RemotePort] = {}
+        self._connection: Connection | None = None
+        self._connecting = threading.Lock()
+        self._closed = False
+
+    def open(self, spec: PortSpec, *, required: bool = True) -> "RemotePort":
+        if spec.port and "://" not in spec.port and sys.platform != "win32":
+            spec = replace(spec, port=str(Path(spec.port).absolute()))  # The service has its own folder.
+        port = self._ports.get(spec.key) or RemotePort(self, spec)
+        self.reconnecting(lambda connection: port.open(connection, spec, required=required))
+        return self._ports.setdefault(spec.key, port)
+
+    def statuses(self) -> list[PortStatus]:
+        return [wire.decode_status(each) for each in self.ask_if_running({"op": "statuses"}) or []]
+
+    def close(self) -> None:
+        with self._connecting:
+            self._closed = True
+            if self._connection is not None:
+                self._connection.close()
+
+    def ask_if_running(self, request: wire.Fields) -> Any:
+        """None if there is no service."""
+        with suppress(ServiceLost):
+            connection = Connection(self._folder, self.caller, starts=False)
+            try:
+                return connection.call(request)[0]
+            finally:
+                connection.close()
+        return None
+
+    def reconnecting(self, work: Callable[[Connection], T]) -> T:
+        """Run `work`, and again on a new service whenever it raises `ServiceLost`."""
+        for _ in range(RECONNECTS):
+            with self._connecting:
+                if self._closed:
+                    raise Disconnected("The ports were closed.", "Open the bench again.")
+                connection = self._connection = self._connection or connect(self._folder, self.caller)
+            try:
+                return work(connection)
+            except ServiceLost:
+                with self._connecting:
+                    connection.close()
+                    if self._connection is connection:
+                        self._connection = None
+        raise Disconnected("The service that owns the ports keeps ending.", "See service.log in its folder.")
+
+
+@dataclass(eq=False)
+class _Claim:
+    request: wire.Fields
+    connection: Connection
+    channel: wire.Channel
+
+
+class RemotePort:
+    def __init__(self, ports: RemotePorts, spec: PortSpec) -> None:
+        self._ports = ports
+        self._spec = spec
+        self._bookmark = Bookmark(ports.caller, spec.key)
+        self._open_on: Connection | None = None
+        self._opening = threading.RLock()
+        self._configured: LineSettings | None = None
+        self._claims: list[_Claim] = []
+
+    def open(self, connection: Connection, spec: PortSpec, *, required: bool) -> None:
+        with self._opening:
+            connection.call({"op": "open", "spec": spec, "required": required and self._open_on is None})
+            if spec.settings != self._spec.settings:
+                self._configured = None
+            self._spec = spec
+            if self._open_on is not connection:
+                self._resume(connection)
+                self._open_on = connection
+
+    def status(self) -> PortStatus:
+        return wire.decode_status(self._call({"op": "status"})[0])
+
+    def read(self, cursor: int, max_bytes: int, timeout_s: float = 0, *, timed: bool = False) -> list[Record]:
+        request = {
+            "op": "read",
+            "cursor": cursor,
+            "max_bytes": max_bytes,
+            "wait_s": timeout_s,
+            "timed": timed,
+        }
+        return wire.decode_records(*self._call(request))
+
+    def write(self, data: bytes, recorded_as: bytes | None = None, wait_s: float = 0) -> int:
+        request = {"op": "write", "size": len(data), "masked": recorded_as is not None, "wait_s": wait_s}
+        return int(self._call(request, data + (recorded_as or b""), once=True)[0])
+
+    def configure(self, settings: LineSettings) -> None:
+        self._call({"op": "configure", "settings": settings})
+        self._configured = settings
+
+    def mark(self, kind: Kind, note: str = "") -> int:
+        return int(self._call({"op": "mark", "kind": kind, "note": note}, once=True)[0])
+
+    def feed(self, data: bytes) -> None:
+        self._call({"op": "feed"}, data, once=True)
+
+    def bookmark(self) -> int | None:
+        return self._bookmark.get(lambda: self.status().end)
+
+    def set_bookmark(self, cursor: int) -> None:
+        self._bookmark.set(cursor)
+
+    def lease(self, purpose: str, wait_s: float = 0) -> AbstractContextManager[None]:
+        return self._claimed({"op": "lease", "key": self._spec.key, "reason": purpose, "wait_s": wait_s})
+
+    def keep(self, reason: str) -> AbstractContextManager[None]:
+        return self._claimed({"op": "keep", "key": self._spec.key, "reason": reason})
+
+    @contextmanager
+    def borrow(self, wait_s: float = 0) -> Iterator[BorrowedPort]:
+        request = {"op": "borrow", "key": self._spec.key, "wait_s": wait_s}
+        connection, (channel, (loan, has_modem_lines), _) = self._when_open(lambda c: (c, c.begin(request)))
+        try:
+            yield RemoteLoan(self, connection, loan, has_modem_lines)
+        finally:
+            connection.end(channel)
+
+    def hold(self, reason: str, held: bool = True) -> None:
+        self._call({"op": "hold", "reason": reason, "held": held})
+
+    def release(self) -> None:
+        self._call({"op": "release"})
+        self._configured = None
+
+    def _call(self, request: wire.Fields, data: bytes = b"", *, once: bool = False) -> tuple[Any, bytes]:
+        request["key"] = self._spec.key
+
+        def call(connection: Connection) -> tuple[Any, bytes]:
+            try:
+                return connection.call(request, data)
+            except ServiceLost as lost:
+                if once and lost.delivered:
+                    raise Disconnected(lost.message, lost.hint) from lost
+                raise
+
+        return self._when_open(call)
+
+    def _when_open(self, work: Callable[[Connection], T]) -> T:
+        def open_first(connection: Connection) -> T:
+            if self._open_on is not connection:
+                self.open(connection, self._spec, required=False)
+            return work(connection)
+
+        return self._ports.reconnecting(open_first)
+
+    def _resume(self, connection: Connection) -> None:
+        for claim in self._claims:
+            if claim.connection is not connection:
+                channel = connection.begin(claim.request)[0]
+                claim.channel.close()
+                claim.connection, claim.channel = connection, channel
+        if self._configured is not None:
+            with suppress(DeviceBusy):
+                connection.call({"op": "configure", "key": self._spec.key, "settings": self._configured})
+
+    @contextmanager
+    def _claimed(self, request: wire.Fields) -> Iterator[None]:
+        claim = self._when_open(lambda connection: _Claim(request, connection, connection.begin(request)[0]))
+        with self._opening:
+            self._claims.append(claim)
+        try:
+            yield
+        finally:
+            with self._opening:
+                self._claims.remove(claim)
+            claim.connection.end(claim.channel)
+
+
+class RemoteLoan:
+    """It ends with the service, as it does with the device: `Disconnected`, and the driver borrows again."""
+
+    def __init__(self, port: RemotePort, connection: Connection, loan: int, has_modem_lines: bool) -> None:
+        self.has_modem_lines = has_modem_lines
+        self._port = port
+        self._connection = connection
+        self._loan = loan
+
+    def read(self, timeout_s: float) -> bytes:
+        return self._call({"op": "read", "wait_s": timeout_s})[1]
+
+    def write(self, data: bytes) -> None:
+        self._call({"op": "write"}, data)
+
+    def configure(self, settings: LineSettings) -> None:
+        self._call({"op": "configure", "settings": settings})
+
+    def set_lines(self, *, dtr: bool, rts: bool) -> None:
+        self._call({"op": "set_lines", "dtr": dtr, "rts": rts})
+
+    def hand_back(self, kind: Kind, note: str = "", heard: bytes = b"") -> int:
+        try:
+            return int(self._call({"op": "hand_back", "kind": kind, "note": note}, heard)[0])
+        except ServiceLost:
+            cursor = self._port.mark(kind, note)
+            self._port.feed(heard)
+            return cursor
+
+    def close(self) -> None:
+        """The port is not the borrower's to close."""
+
+    def _call(self, request: wire.Fields, data: bytes = b"") -> tuple[Any, bytes]:
+        return self._connection.call(request | {"loan": self._loan}, data)

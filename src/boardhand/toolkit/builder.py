@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, StrictBool, ValidationError
 from boardhand.errors import InvalidArguments
 from boardhand.toolkit.arguments import invalid, problem_at, unknown_fields
 from boardhand.toolkit.context import ToolContext
-from boardhand.toolkit.decorator import run_function
 from boardhand.toolkit.device_tool import DeviceTool
 from boardhand.toolkit.schema import Schema, inlined, places
 from boardhand.toolkit.template import Template
 from boardhand.toolkit.text import did_you_mean
+from boardhand.toolkit.threads import run_function
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

@@ -1,9 +1,7 @@
 """What a tool is given beside its arguments."""
 
-import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +13,7 @@ from boardhand.errors import ApprovalRequired, Internal
 from boardhand.toolkit.roots import Roots
 from boardhand.toolkit.secrets import Secrets
 from boardhand.toolkit.text import printable
+from boardhand.toolkit.threads import run_function
 
 if TYPE_CHECKING:
     from boardhand.toolkit.device_tool import DeviceTool
@@ -193,10 +192,7 @@ class ToolContext:
 
     def approve(self, question: str) -> bool:
         """Whether a person says yes, asked from a worker thread."""
-        try:
-            return anyio.from_thread.run(self._approve_for_thread, question)
-        except CancelledError:
-            return False
+        return anyio.from_thread.run(self._approve_for_thread, question)
 
     async def _approve_for_thread(self, question: str) -> bool:
         async def give_up_with_the_thread() -> None:
@@ -205,10 +201,12 @@ class ToolContext:
             group.cancel_scope.cancel()
 
         approved = False
-        async with anyio.create_task_group() as group:
-            group.start_soon(give_up_with_the_thread)
-            approved = await self._approve(question)
-            group.cancel_scope.cancel()
+        # Shielded, so that on a cancel the thread gets a plain no, and can leave the board running.
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                group.start_soon(give_up_with_the_thread)
+                approved = await self._approve(question)
+                group.cancel_scope.cancel()
         return approved
 
     async def _approve(self, question: str) -> bool:
@@ -223,14 +221,8 @@ class ToolContext:
             left_s, call.scope.deadline = call.scope.deadline - anyio.current_time(), inf
             try:
                 with anyio.move_on_after(APPROVAL_WAIT_S):
-                    answer = await _ask(approver, request)
+                    answer = await run_function(approver, request)
             finally:
                 call.scope.deadline = anyio.current_time() + left_s
         call.approval = "yes" if answer is True else "nobody" if answer is None else "no"
         return answer is True
-
-
-async def _ask(approver: Approver, request: ApprovalRequest) -> object:
-    # In a thread, since a plain function may block on input. An async one only makes its coroutine there.
-    answer = await anyio.to_thread.run_sync(approver, request, abandon_on_cancel=True)
-    return await answer if inspect.isawaitable(answer) else answer

@@ -24,19 +24,16 @@ from typing import (
 
 from pydantic import BaseModel, Field, PydanticUserError, create_model
 
-from boardhand.cancel import run_blocking
 from boardhand.errors import InvalidArguments
 from boardhand.toolkit.context import ToolContext
 from boardhand.toolkit.device_tool import DeviceTool, Params
 from boardhand.toolkit.template import Template
+from boardhand.toolkit.threads import run_function
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 Owner = TypeVar("Owner")
-
-# A thread cannot be killed. After a cancel it gets this long to stop, and is then left behind.
-CLEANUP_WAIT_S = 3
 
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):[ \t]*\n((?:[ \t]+.*\n?|\n)*)", re.MULTILINE)
 _ARGS_ENTRY = re.compile(r"^(\w+)(?: *\(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
@@ -53,14 +50,6 @@ class Options(TypedDict, total=False):
     time_limit_s: float
     reads_files_only: bool
     wears_flash: bool
-
-
-async def run_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Await an async function; run any other in a thread, so that it does not block the loop."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    returned = await run_blocking(lambda: function(*args, **kwargs), patience_s=CLEANUP_WAIT_S)
-    return await returned if inspect.isawaitable(returned) else returned
 
 
 class FunctionTool(DeviceTool[BaseModel], Generic[P, R]):

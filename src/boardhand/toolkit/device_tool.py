@@ -45,7 +45,7 @@ class DeviceTool(Generic[P]):
     """Counts against the rate limit. In a batch, such calls overlap if they name different devices."""
 
     async def call(self, params: P, ctx: "ToolContext") -> object:
-        """Return a string (the output), a dict or model (the data) or a `ToolResult`; or raise `ToolError`."""
+        """Return a string (output), a dict or model (data) or a `ToolResult`; or raise `ToolError`."""
         raise NotImplementedError
 
     async def open(self) -> None:

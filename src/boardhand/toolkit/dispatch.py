@@ -44,7 +44,7 @@ class Dispatcher:
     ) -> None:
         """`resources` are for the tools to use. `terminal_command` is how a person runs one of them."""
         self.tools = tools if isinstance(tools, Registry) else Registry(tools)
-        self.policy = policy or Policy.load()
+        self.policy = policy or Policy()
         self.approver = approver
         self.resources = resources
         self.terminal_command = terminal_command
@@ -117,7 +117,7 @@ class Dispatcher:
     async def call_batch(
         self, calls: Iterable[tuple[str, Arguments]], ctx: ToolContext | None = None
     ) -> list[ToolResult]:
-        """Results in the calls' order. Neighbours run together if they only read, or flash different boards."""
+        """Results in order. Neighbours run together if they only read, or flash different boards."""
         results: dict[int, ToolResult] = {}
         limiter = anyio.Semaphore(MAX_CONCURRENT_CALLS)
 

@@ -1,20 +1,18 @@
 """What a model may do: the `[policy]` table, and how the tables of several files combine."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Protocol, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from boardhand import folders
 from boardhand.errors import InvalidArguments, PolicyDenied
 from boardhand.toolkit.roots import Roots
 from boardhand.toolkit.secrets import Secrets
-from boardhand.toolkit.text import did_you_mean
 
 Level = Literal["read-only", "supervised", "full"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -49,6 +47,8 @@ class PolicyFile(Protocol):
     @property
     def policy(self) -> PolicySettings | None: ...
     @property
+    def user_policy(self) -> PolicySettings | None: ...
+    @property
     def trusted(self) -> bool: ...
 
 
@@ -63,7 +63,7 @@ class Policy:
 
     @classmethod
     def load(
-        cls, bench_file: PolicyFile | None = None, *, level: Level | None = None, roots: Iterable[Path] = ()
+        cls, bench_file: PolicyFile, *, level: Level | None = None, roots: Iterable[Path] = ()
     ) -> "Policy":
         """Combine the user's own configuration, a bench file and flags; the later overrides the earlier.
 
@@ -71,14 +71,15 @@ class Policy:
         """
         if level not in (None, *LEVELS):
             raise InvalidArguments(f"{level!r} is not a policy level.", f"Use one of {', '.join(LEVELS)}.")
-        user = user_settings()
-        path = bench_file.path if bench_file else None
-        bench = (bench_file and bench_file.policy) or PolicySettings.model_construct()
-        trusted = bench if bench_file and bench_file.trusted else PolicySettings.model_construct()
+        unset = PolicySettings.model_construct()
+        user = bench_file.user_policy or unset
+        path = bench_file.path
+        bench = bench_file.policy or unset
+        trusted = bench if bench_file.trusted else unset
 
         level = level or trusted.level or user.level or "supervised"
         rate = trusted.max_flashes_per_hour or user.max_flashes_per_hour or DEFAULT_FLASHES_PER_HOUR
-        if bench is not trusted:
+        if not bench_file.trusted:
             level = min(level, bench.level or level, key=LEVELS.index)
             rate = min(rate, bench.max_flashes_per_hour or rate)
         extra = [*roots, *_folders(user, folders.user_config_file()), *_folders(trusted, path)]
@@ -107,26 +108,6 @@ class Policy:
         if not self.allows_device(*names):
             hint = _only_a_person("allow_devices or deny_devices")
             raise PolicyDenied(f"The policy does not allow the device {names[0]!r}.", hint)
-
-
-def user_settings() -> PolicySettings:
-    """The `[policy]` table of the user's own configuration."""
-    path = folders.user_config_file()
-    try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if strays := sorted(tables.keys() - {"policy"}):
-            raise ValueError(f"{strays[0]} is not a known table; settings go under [policy]")
-        return PolicySettings.model_validate(tables.get("policy", {}))
-    except FileNotFoundError:
-        return PolicySettings.model_construct()
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        unknown = f"is not a known key.{did_you_mean(key, PolicySettings.model_fields)}"
-        cause = unknown if problem["type"] == "extra_forbidden" else f"is wrong: {problem['msg']}."
-        raise InvalidArguments(f"{path}: policy.{key} {cause}", "Correct that file.") from None
-    except (OSError, ValueError) as error:
-        raise InvalidArguments(f"{path}: {error}.", "Correct that file, and save it as UTF-8.") from None
 
 
 def _folders(settings: PolicySettings, file: Path | None) -> list[Path]:

@@ -84,6 +84,6 @@ def _under(path: Path, roots: Iterable[Path]) -> bool:
 
 
 def _arduino_caches() -> list[Path]:
-    """Where arduino-cli and the IDE build sketches: the user's cache since 1.1, the temporary folder before."""
+    """Where Arduino builds sketches: in the user's cache, or with older versions in the temporary folder."""
     bases = [platformdirs.user_cache_path(), Path(tempfile.gettempdir())]
     return [_real(base) / "arduino" / "sketches" for base in bases]

@@ -37,7 +37,7 @@ def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema
 
 def inlined(root: Schema) -> Schema:
     """Replace references by their definitions. Only a recursive schema keeps any."""
-    tables = {key: root[key] for key in ("$defs", "definitions") if key in root}
+    tables: dict[str, Schema] = {key: root[key] for key in ("$defs", "definitions") if key in root}
     definitions = {f"#/{key}/{name}": part for key, table in tables.items() for name, part in table.items()}
     kept: dict[str, Any] = {}
 

@@ -1,0 +1,29 @@
+"""Order for frameworks that start all the calls of a turn at once."""
+
+from typing import Any
+
+import anyio
+
+from boardhand.toolkit import Dispatcher, ToolContext, ToolResult
+
+
+class InOrder:
+    """Calls that arrive together run as a batch would: reads side by side, and any other as a barrier."""
+
+    def __init__(self, dispatcher: Dispatcher, ctx: ToolContext | None) -> None:
+        self._dispatcher = dispatcher
+        self._ctx = ctx
+        self._running: dict[anyio.Event, bool] = {}
+
+    async def call(self, name: str, arguments: dict[str, Any] | str) -> ToolResult:
+        reads = self._dispatcher.tools[name].read_only
+        earlier = [done for done, also_reads in self._running.items() if not (reads and also_reads)]
+        finished = anyio.Event()
+        self._running[finished] = reads
+        try:
+            for done in earlier:
+                await done.wait()
+            return await self._dispatcher.call(name, arguments, self._ctx)
+        finally:
+            del self._running[finished]
+            finished.set()

@@ -39,7 +39,7 @@ def stack_words(text: str) -> list[int]:
 def _backtrace(text: str) -> list[int]:
     """ESP-IDF's PC:SP pairs. A second backtrace is the other core's."""
     for part in text.split("Backtrace:")[1:]:
-        if found := re.findall(r"(?i)0x([0-9a-f]{8}):0x[0-9a-f]{8}", part):
+        if found := re.findall(r"(?i)0x([0-9a-f]{8})(?: \[\S*\])?:0x[0-9a-f]{8}", part):
             return [int(address, 16) for address in found]
     return []
 

@@ -16,9 +16,9 @@ MAX_QUOTE_CHARS = 300
 _END = re.compile(
     r"Rebooting\.\.\.|Rebooting in \d+ seconds|CPU halted|Entering gdb stub|Halting system|Resetting system"
     r"|<<<stack<<<|end Kernel panic|-- MbedOS Error Info --|ets_main\.c|No bootable app|Resetting CPU"
-    r"|Unable to find bootable image|Please RESET the board"
+    r"|Unable to find bootable image|Please RESET the board|Fatal fault in "
 )
-_WATCHDOG_REPORT = re.compile(r"task_wdt|Backtrace|0x[0-9a-fA-F]{8}|register dump|Stack memory|CONFIG_ESP")
+_ESP_REPORT = re.compile(r"task_wdt|Backtrace|0x[0-9a-fA-F]{8}|register dump|Stack memory|CONFIG_|SHA256")
 _PYTHON_STOPPED = re.compile(r"MicroPython \S+ on |Code done running|^>>>")
 _PYTHON_ERROR = re.compile(r"\b[A-Za-z_][\w.]*(Error|Exception|Interrupt|Exit|Iteration)\b.*")
 _ADDRESS = re.compile(r'0x|[0-9a-fA-F]{8}|File "')
@@ -36,14 +36,16 @@ class Crash:
     lines_without_address: int = 0
     ended: bool = False
 
-    def takes(self, line: str, announces_crash: bool) -> bool:
+    def takes(self, line: str, found: list[tuple[Sign, str]]) -> bool:
         """Whether the line is part of this dump. Firmware that lives on soon prints other things."""
         if self.fatal:
-            return True
-        if self.sign is signs.TASK_WATCHDOG:
-            return bool(_WATCHDOG_REPORT.search(line))
+            # A board with no banner shows its restart only by failing again.
+            once_a_dump = self.sign.rank is Rank.CHECK or self.sign.plain == signs.HARD_FAULT
+            return not (once_a_dump and (self.sign, self.quote) in found)
+        if self.sign in (signs.TASK_WATCHDOG, signs.BARE_BACKTRACE):
+            return bool(_ESP_REPORT.search(line)) and self._is_continued_by(found)
         if self.sign is signs.TRACEBACK:
-            return not announces_crash and len(self._after_frames()) < 3
+            return not found and len(self._after_frames()) < 3
         return "ets_main.c" in line
 
     def add(self, line: str, found: list[tuple[Sign, str]]) -> None:
@@ -115,6 +117,10 @@ class Crash:
             r"|(?<=task_wdt: )CPU \d: |last failed alloc call: |(?<=task_wdt:  )- ).*",
             self._text,
         )[:4]
+
+    def _is_continued_by(self, found: list[tuple[Sign, str]]) -> bool:
+        """A crash that follows a warning at once is its own failure, unless the watchdog itself aborts."""
+        return all(sign.effect is signs.Effect.WARNS or sign.plain == self.sign.plain for sign, _ in found)
 
     def _after_frames(self) -> list[str]:
         last = max((at for at, line in enumerate(self.lines) if 'File "' in line), default=0)

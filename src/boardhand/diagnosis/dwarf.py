@@ -8,6 +8,7 @@ import functools
 import itertools
 import posixpath
 import re
+import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from elftools.elf.elffile import ELFFile
 Rows = list[tuple[Any, ...]]
 
 _MAX_REFERENCE_HOPS = 8
+_DWARF64 = 0xFFFFFFFF
 
 
 class ElfTables:
@@ -50,15 +52,12 @@ class ElfTables:
 
     def listed_units(self) -> Rows:
         """The compilation units' ranges by .debug_aranges, which spares opening any unit."""
-        return [
-            (entry.begin_addr, entry.begin_addr + entry.length, entry.info_offset)
-            for entry in self._aranges
-            if entry.begin_addr
-        ]
+        section = self._elf.get_section_by_name(".debug_aranges")
+        return list(_aranges(section.data(), "<" if self._elf.little_endian else ">")) if section else []
 
     def unlisted_units(self) -> Rows:
         """The ranges of the units that .debug_aranges leaves out, as Clang's are."""
-        listed = {entry.info_offset for entry in self._aranges}
+        listed = {offset for _, _, offset in self.listed_units()}
         units = self._dwarf.iter_CUs() if self._dwarf.has_debug_info else ()
         return [
             (start, end, unit.cu_offset)
@@ -91,11 +90,6 @@ class ElfTables:
     def _dwarf(self) -> Any:
         return self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
 
-    @functools.cached_property
-    def _aranges(self) -> Any:
-        table = self._dwarf.get_aranges()
-        return table.entries if table else []
-
     def _ranges(self, die: Any) -> list[tuple[int, int]]:
         low, high = _value(die, "DW_AT_low_pc"), die.attributes.get("DW_AT_high_pc")
         if low and high:
@@ -113,8 +107,21 @@ class ElfTables:
         return [(start, end) for start, end in ranges if start]
 
 
+def _aranges(data: bytes, order: str) -> Iterator[tuple[int, int, int]]:
+    """pyelftools ends a set at its first empty range, which discarded code leaves in the middle of one."""
+    at = 0
+    while at < len(data):
+        length, _version, unit_offset, address_bytes = struct.unpack_from(f"{order}IHIB", data, at)
+        if length == _DWARF64 or address_bytes not in (4, 8):
+            return  # the units themselves will be asked
+        pairs = data[at + 16 : at + 4 + length]
+        for start, size in struct.iter_unpack(order + ("II" if address_bytes == 4 else "QQ"), pairs):
+            if start:
+                yield start, start + size, unit_offset
+        at += 4 + length
+
+
 def _functions(parent: Any) -> Iterator[Any]:
-    """Walks past types by their sibling links: they are most of a unit, and hold no code."""
     for die in parent.iter_children():
         if die.tag in ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine"):
             if _value(die, "DW_AT_low_pc") == 0:

@@ -74,7 +74,7 @@ def _cfsr(text: str) -> int:
 
 
 def _bad_access(access: str, text: str) -> str:
-    address = register(text, "EXCVADDR|MTVAL|MMFAR Address|BFAR Address")
+    address = register(text, "EXCVADDR|MTVAL|(?<!instruction )Address")
     if access == "Jump":
         address = register(text, "MEPC|PC|epc1")
     if address is None:

@@ -15,7 +15,7 @@ _MAX_REMEMBERED_FAILURES = 32
 _SHA = "ELF file SHA256:"
 _ROM_DONE = "entry 0x"
 _APP_LOADED = "Loaded app from partition"
-_DOWNLOAD = "waiting for download"
+_DOWNLOAD = ("waiting for download", "wait usb download", "wait uart download", "wait spi download")
 _FLASHED = ("Hash of data verified", "Flashing has completed")
 # After these, a banner with no reason in it is no restart.
 _HANDOVERS = ("Jumping to the first image slot", "Entering system off", "Entering deep sleep", "Powering off")
@@ -23,7 +23,7 @@ _HANDOVERS = ("Jumping to the first image slot", "Entering system off", "Enterin
 # What a firmware may still print between the end of its dump and its halt.
 _AFTER_DUMP = re.compile(r"^[-=$]|CUT HERE|last failed alloc|Type \"help|Press any key")
 
-NEEDLES = (_SHA, _ROM_DONE, _APP_LOADED, _DOWNLOAD, *_FLASHED, *_HANDOVERS, *banners.NEEDLES)
+NEEDLES = (_SHA, _ROM_DONE, _APP_LOADED, *_DOWNLOAD, *_FLASHED, *_HANDOVERS, *banners.NEEDLES)
 
 
 class History:
@@ -40,6 +40,7 @@ class History:
     def _forget(self) -> None:
         self.dump: Crash | None = None  # still being printed
         self._crash: Crash | None = None  # the one to report
+        self._crash_is_reset_reason = False
         self._failures: set[str] = set()
         self.running_again = False
         self._just_crashed = False
@@ -69,7 +70,7 @@ class History:
             return
         self._read_progress(line)
         found = [(sign, quote) for sign in candidates if (quote := sign.quote(line))]
-        if self.dump and not self.dump.takes(line, announces_crash=bool(found)):
+        if self.dump and not self.dump.takes(line, found):
             self.end_dump()
         if found and not self.dump and not self._repeated:
             self._begin_dump(line, offset, *min(found, key=lambda pair: pair[0].rank))
@@ -89,14 +90,16 @@ class History:
             self._repeated = crash.identity in self._failures
             if len(self._failures) < _MAX_REMEMBERED_FAILURES:
                 self._failures.add(crash.identity)
-        first = self._crash
+        # A reset reason alone says less than a dump, and often follows from the same fault.
+        first = None if self._crash_is_reset_reason else self._crash
         # A repeat may be cut short, so the first dump of a failure is the one to keep.
         if first and first.fatal and (not self._repeated or first.identity == crash.identity):
             return
-        if first is None or crash.fatal:
+        if self._crash is None or crash.fatal:
             if first and first.identity != crash.identity:
                 self._notes = (f"Earlier: {first.cause}",)
             self._crash = crash
+            self._crash_is_reset_reason = False
 
     def diagnosis(self) -> Diagnosis:
         found = self._crash.diagnosis() if self._crash else Diagnosis(Verdict.OK, elf_sha=self._elf_sha)
@@ -119,14 +122,12 @@ class History:
             self._elf_sha = sha[1]
             if self.dump:
                 self.dump.elf_sha = sha[1]
-        elif _ROM_DONE in line:
-            self._in_rom = False
+        elif _ROM_DONE in line or _APP_LOADED in line:
+            self._in_rom, self._clue = False, None
             if self._crash and self._crash.sign is signs.FLASH_READ_ERROR and not self._crash.fatal:
                 self._crash = None
-        elif _APP_LOADED in line:
-            self._clue = None
         elif line.endswith(_DOWNLOAD):
-            self._download = self._download or _DOWNLOAD
+            self._download = self._download or line[-40:]
         elif self._saved and any(words in line for words in _FLASHED):
             self.end_dump()
             self._flashed, self._download = True, None
@@ -138,15 +139,18 @@ class History:
         if sign.effect is Effect.CLUE:
             self._clue = clue or (offset, sign, quote, line)
             return
-        # An early ESP32 may fail its first read after power-on, and then boot well.
-        first_read = sign is signs.FLASH_READ_ERROR and self._just_powered_on()
+        if sign is signs.BARE_BACKTRACE and not self._saved:
+            return  # somebody saves it to have it decoded, but firmware may print it just to debug
+        # An early ESP32 may fail its first read after power-up, and then boot well.
+        first_read = sign is signs.FLASH_READ_ERROR and self._just_powered_on() and self._crash is None
         self.dump = Crash(sign, quote, sign.effect is Effect.HALTS and not first_read, self._elf_sha)
         if clue and self.dump.fatal and sign.rank in (signs.Rank.CHECK, signs.Rank.AFTERMATH):
             _, self.dump.sign, self.dump.quote, clue_line = clue
             self.dump.lines.append(clue_line)
 
     def _just_powered_on(self) -> bool:
-        return self._in_rom and self._banner is not None and self._banner.reason is Reason.OUTSIDE
+        reason = self._banner.reason if self._banner else None
+        return self._in_rom and reason in (Reason.OUTSIDE, Reason.SLEEP)
 
     def _started(self, banner: Banner) -> None:
         if not banner.from_rom and self._banner and self._banner.from_rom:
@@ -167,16 +171,19 @@ class History:
     def _is_innocent(self, banner: Banner) -> bool:
         if banner.reason is Reason.SLEEP or (self._handover and not banner.from_rom):
             return True
-        if self._just_crashed or banner.reason in (Reason.WATCHDOG, Reason.BROWNOUT):
+        if self._just_crashed:
             return False
-        if banner.reason is Reason.RTC_WATCHDOG and self._just_powered_on():
+        # An early ESP32 powers up through a spurious watchdog reset, by its errata.
+        if self._just_powered_on() and (banner.reason is Reason.RTC_WATCHDOG or "TG0WDT" in banner.words):
             return True
+        if banner.reason in (Reason.WATCHDOG, Reason.BROWNOUT):
+            return False
         return self._banner is None and (self._expect_reset or banner.reason is not Reason.SOFTWARE)
 
     def _restarted_itself(self, banner: Banner) -> None:
         self._restarts += 1
         if self._restarts >= 2:
             self._restart_loop = banner.words
-        if banner.failure and not self._just_crashed:
-            self.dump = Crash(banner.failure, banner.words, True, self._elf_sha, [banner.words])
-            self.end_dump()
+        if banner.failure and not (self._crash and self._crash.fatal):
+            self._crash = Crash(banner.failure, banner.words, True, self._elf_sha, [banner.words])
+            self._crash_is_reset_reason = True

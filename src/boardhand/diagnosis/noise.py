@@ -1,17 +1,19 @@
-"""Terminal codes and line noise."""
+"""Terminal codes, timestamps and line noise."""
 
 import re
 
 # Some terminals save the escape character as a picture or as ^[, or drop it.
 _ESCAPE = re.compile(r"(?:\x1b|\u241b|\^\[)\[[0-9;?]*[A-Za-z]|\[[01](?:;\d\d)?m")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_TIMESTAMPS = re.compile(r"^(\[[\d:.,/ TZ+-]{5,}\] ?|([\d/-]+[ T])?\d\d:\d\d:\d\d[\d.,:Z]*( ->| >)?( |$))+")
 _READABLE = re.compile(r"[ -~]{16}|[ -~]{2}\r\n|\w{3}[ -~]?\n|>>> ", re.ASCII)
 # Undecodable bytes, and what serial monitors show in their place.
 _GARBLED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\xff\ufffd\u2e2e\u2400-\u2426\u25a1]")
 
 
 def clean(line: bytes) -> str:
-    return _CONTROL.sub("", _ESCAPE.sub("", line.decode(errors="replace"))).rstrip()
+    text = _CONTROL.sub("", _ESCAPE.sub("", line.decode(errors="replace")))
+    return _TIMESTAMPS.sub("", text).rstrip()
 
 
 def ends_garbled(output: bytes) -> bool:

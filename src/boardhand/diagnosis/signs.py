@@ -44,9 +44,13 @@ class Sign:
         return match[0].strip(" *")
 
 
-# Firmware also reports why it restarted last time, and people quote messages.
-_HEARSAY = re.compile(r"""(?i)\b(last|previous|reset reason|reset cause)\b|(\bno |\bif |["'])$""")
+# Firmware also reports why it restarted last time.
+_HEARSAY = re.compile(
+    r"(?i)\b(last|previous)[ _](re(set|start|boot)|boot|crash|run|panic|fault|error)"
+    r"|(reset|restart|boot)[ _](reason|cause|info)|\b(no|if) $"
+)
 
+HARD_FAULT = "Hard fault"
 _OVERFLOW = "Stack overflow"
 _ASSERTION = "An assertion failed"
 _HEAP = "Heap corruption: something wrote outside its allocation or freed it twice"
@@ -62,7 +66,10 @@ _BROWNOUT = "Brown-out: the supply voltage dropped too low, so check the cable a
 TRACEBACK = Sign("Traceback (most recent call last)", "@", "Python exception", Rank.CAUSE, Effect.WARNS)
 TASK_WATCHDOG = Sign("Task watchdog got triggered", "@", _STARVED, Rank.CAUSE, Effect.WARNS)
 FLASH_READ_ERROR = Sign("flash read err", r"@, \w+", _NO_BOOTLOADER, Rank.CAUSE)
-BROWNOUT = Sign("Brownout detector was triggered", "@", _BROWNOUT, Rank.CAUSE)
+BROWNOUT = Sign("Brownout detector was tr", "@(iggered)?", _BROWNOUT, Rank.CAUSE)
+BARE_BACKTRACE = Sign(
+    "Backtrace:", r"@ ?0x\w{8}:", "A backtrace with no headline", Rank.AFTERMATH, Effect.WARNS
+)
 RUST_PANIC = Sign("panicked at ", r"@\S.*", "Rust panic", Rank.CHECK)
 OLD_RUST_PANIC = Sign("!! A panic occur", "@.*", "Rust panic", Rank.CHECK)
 PICO_PANIC = Sign("*** PANIC ***", "@", "The firmware called panic()", Rank.CHECK)
@@ -84,6 +91,7 @@ _CAUSES = (
     ("CMSIS-RTOS error: Stack overflow", "@.*", _OVERFLOW),
     ("Stack smashing ", r"@(protect failure|detected\.)", _SMASH),
     ("PANIC: Stack overrun", "@", _SMASH),
+    ("Attempted to kill init", r"(?<!end Kernel panic - not syncing: )@.*", "Linux kernel panic: init died"),
     ("CORRUPT HEAP: ", "@.*", _HEAP),
     ("Interrupt wdt timeout on CPU", r"@ ?\d", "Interrupt watchdog: interrupts were blocked for too long"),
     ("task_wdt: Aborting", "@", _STARVED),
@@ -99,7 +107,11 @@ _CAUSES = (
     ("secure boot verification failed", "@$", "Secure boot refused the bootloader's signature"),
     ("secure boot check fail", "@$", "Secure boot refused the bootloader's signature"),
     ("smaller than the size in the binary image header", "(Detected size.*)?@.*", "The flash is too small"),
-    ("VFS: Unable to mount root fs", "@.*", "Linux kernel panic: it cannot mount the root file system"),
+    (
+        "VFS: Unable to mount root fs",
+        r"@(?!.*\]---).*",
+        "Linux kernel panic: it cannot mount the root file system",
+    ),
     ("Unable to handle kernel NULL", "@.*", "Linux kernel oops: null pointer"),
     ("BUG: kernel NULL pointer", "@.*", "Linux kernel oops: null pointer"),
     ("unable to handle kernel NULL", "@.*", "Linux kernel oops: null pointer"),
@@ -109,11 +121,13 @@ _CAUSES = (
 )
 _CHECKS = (
     ("assert failed: ", r"@\S.*", _ASSERTION),
+    ("- assert failed!", r"\S+:\d+ \(\w+\)@", _ASSERTION),
     ('assertion "', '@.*" failed: file.*', _ASSERTION),
     ("ASSERTION FAIL", r"@( \[| \x40).*", _ASSERTION),
     ("Assertion failed", r"@.* at file:.*", _ASSERTION),
     ("ssertation failed: ", "(mbed a)?@.*", _ASSERTION),
     ("ESP_ERROR_CHECK failed", "@.*", "ESP_ERROR_CHECK aborted because a call returned an error"),
+    ("Stack overflow in ", r"(?<![a-z] )@(task|thread)\b.*", _OVERFLOW),
     ("Panic ", r"@\S+:\d+ .*", "An assertion failed or the firmware called panic()"),
     ("failed to load partition table", "(?i:@)", _BAD_TABLE),
     ("Failed to verify partition table", "@", _BAD_TABLE),
@@ -127,15 +141,16 @@ _FAULTS = (
     (" FAULT ***", r"\*{3} [A-Z]+@", _EXCEPTION),
     ("** FATAL EXCEPTION", "@", _EXCEPTION),
     (" mcause: ", r"@\d+, [A-Z].*", _EXCEPTION),
-    ("++ MbedOS Fault Handler ++", "@", "Hard fault"),
+    ("++ MbedOS Fault Handler ++", "@", HARD_FAULT),
     ("PANIC!!! ", "@.*", _EXCEPTION),
-    ("HardFault", r"(?<!\w)(?<![a-z] )@(_Handler)?(!+|$| at .*| occurred.*| detected.*)", "Hard fault"),
-    ("Hard Fault", r"(?<!\w)(?<![a-z] )@(!+|$| at .*| occurred.*| detected.*)", "Hard fault"),
-    ("Hard fault", r"(?<!\w)(?<![a-z] )@(!+|$| (at|on) .*| handler.*| occurred.*| detected.*)", "Hard fault"),
-    ("HARD FAULT", r"(?<!\w)@(?! \*)(!+|$|:.*)", "Hard fault"),
+    ("HardFault", r"(?<!\w)(?<![a-z] )@(_Handler)?(!+|$| at .*| occurred.*| detected.*)", HARD_FAULT),
+    ("Hard Fault", r"(?<!\w)(?<![a-z] )@(!+|$| at .*| occurred.*| detected.*)", HARD_FAULT),
+    ("Hard fault", r"(?<!\w)(?<![a-z] )@(!+|$| (at|on) .*| handler.*| occurred.*| detected.*)", HARD_FAULT),
+    ("HARD FAULT", r"(?<!\w)@(?! \*)(!+|$|:.*)", HARD_FAULT),
     ('"Synchronous Abort" handler', "@.*", _EXCEPTION),
 )
 _AFTERMATHS = (
+    ("Fatal fault in ", "@(essential |thread|ISR).*", "Zephyr stopped on a fatal error"),
     ("abort() was called at PC", "@.*", "The firmware called abort()"),
     ("Abort called", "@$", "The firmware called abort()"),
     ("User exception (panic/abort/assert)", "@", "The firmware called abort() or panic()"),
@@ -144,13 +159,15 @@ _AFTERMATHS = (
     ("No bootable app partitions", "@.*", "The bootloader finds no app that it can start"),
     ("Unable to find bootable image", "@", "The bootloader (MCUboot) finds no valid, signed app"),
     ("ets_main.c", r"@( \d+)?$", "The ROM could not start the bootloader"),
-    ("Kernel panic - not syncing", "@.*", "Linux kernel panic"),
+    ("Oops: ", r"@\w+ \[#\d+\].*", "Linux kernel oops"),
+    ("Kernel panic - not syncing", "(?<!end )@.*", "Linux kernel panic"),
     ("Internal error: Oops", "@.*", "Linux kernel oops"),
     ("### ERROR ### Please RESET the board", "@", "The bootloader (U-Boot) gave up"),
     ("FATAL: uncaught ", "@.*", "MicroPython stopped on a fatal error"),
 )
 _CLUES = (
     ("has invalid magic byte", r"(image at \w+ )?@.*", "The bootloader finds no app at that address"),
+    ("Invalid app image header", "@", "The bootloader finds no app at that address"),
     ("mismatch chip ID", "@.*", "The bootloader refused an app built for another chip"),
     ("Image requires ", "@(chip|efuse).*", "The bootloader refused an app built for another chip revision"),
     ("Checksum failed. Calculated", "@.*", _BAD_APP),
@@ -161,6 +178,7 @@ _CLUES = (
     ("invalid magic number", r"partition \d+ @.*", _BAD_TABLE),
     ("exceeds flash chip size", r"(partition \d+ .*)?@.*", "The partition table is larger than the flash"),
     ("Image in the primary slot is not valid", "@", "The bootloader (MCUboot) refused the app"),
+    ("Failed to init external RAM", "@", "The build needs PSRAM, but the board has none of that kind"),
     ("memory allocation of ", r"@\d+ bytes failed", "Out of memory"),
 )
 
@@ -169,6 +187,7 @@ SIGNS = (
     TASK_WATCHDOG,
     FLASH_READ_ERROR,
     BROWNOUT,
+    BARE_BACKTRACE,
     MBED_ERROR,
     *CONTINUED,
     *(Sign(*row, Rank.CAUSE) for row in _CAUSES),

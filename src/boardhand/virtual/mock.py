@@ -1,7 +1,7 @@
 """Scriptable devices for your own tests. Plug one into a `VirtualHost`; it records what it is sent."""
 
 import re
-import time
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,6 +60,7 @@ class MockSerial(VirtualBoard):
         """Each new state of (DTR, RTS)."""
         self._echo = echo
         self._script = _Script()
+        self._timers: list[threading.Timer] = []
 
     def on(self, request: str | bytes | re.Pattern[bytes], reply: Reply, *, after_s: float = 0) -> Self:
         """Answer each time `request` is written. A callable reply is given the match."""
@@ -68,7 +69,17 @@ class MockSerial(VirtualBoard):
 
     def say(self, output: str | bytes, *, after_s: float = 0) -> None:
         """As on a real port, it is lost unless a host has the port open."""
-        self.send(_encoded(output), time.monotonic() + after_s)
+        if not after_s:
+            self.send(_encoded(output))
+            return
+        timer = threading.Timer(after_s, self.say, [output])
+        timer.daemon = True
+        self._timers = [timer, *filter(threading.Timer.is_alive, self._timers)]
+        timer.start()
+
+    def close(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
 
     def on_data(self, data: bytes) -> None:
         self.written += data

@@ -78,7 +78,7 @@ def boot_from_flash(chip: Chip) -> Boot:
 
 
 def _choose_app(chip: Chip, table: tuple[Partition, ...] | None, errors: list[str]) -> App | None:
-    if table is None:
+    if not table:
         errors += ["boot: Failed to verify partition table", "boot: load partition table error!"]
         return None
     apps = {each.subtype: each for each in table if each.type == "app"}
@@ -98,14 +98,14 @@ def _choose_app(chip: Chip, table: tuple[Partition, ...] | None, errors: list[st
 
 
 def _find_table(chip: Chip, bootloader_size: int) -> tuple[Partition, ...] | None:
-    """A real bootloader has the address compiled in. Here it is the first table after the bootloader."""
+    """The first one after the bootloader, whose own address for it is unknown; empty if it is unsound."""
     for address in range(bootloader_size + -bootloader_size % SECTOR, _LAST_TABLE_ADDRESS, SECTOR):
         if is_partition_table(data := chip.read_decrypted(address, TABLE_SIZE)):
             try:
                 table = parse_partition_table(data)
             except ImageInvalid:
-                return None
-            return table if all(each.end <= chip.flash.size for each in table) else None
+                return ()
+            return table if all(each.end <= chip.flash.size for each in table) else ()
     return None
 
 

@@ -16,7 +16,7 @@ MAX_QUOTE_CHARS = 300
 _END = re.compile(
     r"Rebooting\.\.\.|Rebooting in \d+ seconds|CPU halted|Entering gdb stub|Halting system|Resetting system"
     r"|<<<stack<<<|end Kernel panic|-- MbedOS Error Info --|ets_main\.c|No bootable app|Resetting CPU"
-    r"|Unable to find bootable image|Please RESET the board|Fatal fault in "
+    r"|Unable to find bootable image|Please RESET the board|Fatal fault in |exit safe mode"
 )
 _ESP_REPORT = re.compile(r"task_wdt|Backtrace|0x[0-9a-fA-F]{8}|register dump|Stack memory|CONFIG_|SHA256")
 _PYTHON_STOPPED = re.compile(r"MicroPython \S+ on |Code done running|^>>>")

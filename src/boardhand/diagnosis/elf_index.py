@@ -7,8 +7,9 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from boardhand import cancel, folders
 from boardhand.diagnosis.model import Frame
@@ -23,7 +24,7 @@ MAX_CACHED_ELFS = 32
 
 
 class ElfIndex:
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    def __init__(self, path: Path, file: BufferedReader) -> None:
         self._path = path
         self._file = file
         self._tables: dict[str, Any] = {}
@@ -35,7 +36,7 @@ class ElfIndex:
     def sha256(self) -> str:
         def digest() -> str:
             self._file.seek(0)
-            return hashlib.file_digest(self._file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(self._file, "sha256").hexdigest()
 
         return str(self._table("sha256", digest))
 

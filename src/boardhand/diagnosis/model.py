@@ -40,7 +40,7 @@ class Frame:
             self.as_data()["address"],
             self.function,
             self.file and f"at {self.file}" + (f":{self.line}" if self.line else ""),
-            self.guessed and "(guessed from the stack)",
+            "(guessed from the stack)" if self.guessed else None,
         )
         return " ".join(filter(None, parts))
 
@@ -67,7 +67,7 @@ class Diagnosis:
     def summary(self) -> str:
         """The cause, the frames and the notes, one a line."""
         room = MAX_SUMMARY_CHARS - len(self.cause) - sum(map(len, self.notes))
-        lines = []
+        lines: list[str] = []
         for frame in self.frames:
             line = f"  {frame}"
             room -= len(line) + 1

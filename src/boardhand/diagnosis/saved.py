@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from boardhand import cancel
 from boardhand.diagnosis.model import Diagnosis
@@ -41,7 +41,7 @@ def diagnose_file(path: str | Path) -> Diagnosis:
 
 
 @contextmanager
-def open_input(path: Path, kind: str) -> Iterator[BinaryIO]:
+def open_input(path: Path, kind: str) -> Iterator[BufferedReader]:
     """Open a regular file of bounded size: opening a port would reset its board, and a pipe would hang."""
     hint = f"Check the path of the {kind}."
     try:

@@ -92,6 +92,7 @@ _CAUSES = (
     ("Stack smashing ", r"@(protect failure|detected\.)", _SMASH),
     ("PANIC: Stack overrun", "@", _SMASH),
     ("Attempted to kill init", r"(?<!end Kernel panic - not syncing: )@.*", "Linux kernel panic: init died"),
+    ("CircuitPython core code crashed hard", "@", "CircuitPython itself crashed, and is now in safe mode"),
     ("CORRUPT HEAP: ", "@.*", _HEAP),
     ("Interrupt wdt timeout on CPU", r"@ ?\d", "Interrupt watchdog: interrupts were blocked for too long"),
     ("task_wdt: Aborting", "@", _STARVED),
@@ -135,6 +136,7 @@ _CHECKS = (
 _FAULTS = (
     ("Guru Meditation Error", r"@(: Core| of type).*", _EXCEPTION),
     ("Exception (", r"@\d+\):", _EXCEPTION),
+    ("Exception ", r"^@\d+: [A-Z]\w+( instruction|: ).*", _EXCEPTION),
     ("Fatal exception ", r"@(\(\d+\):|\d+ ?\().*", _EXCEPTION),
     ("Exception occur", r"@r?ed( on \w+)? '.*", _EXCEPTION),
     ("Exception '", r"@.*' mepc=.*", _EXCEPTION),

@@ -35,6 +35,12 @@ class BootWatcher:
         self._find = _needles().find_matches_as_indexes
         self._begin(History(saved))
 
+    def _begin(self, fresh: History) -> None:
+        self._history = fresh
+        self._unfinished = b""
+        self._recent = b""
+        self._offset = 0  # of the unfinished line
+
     def restarted(self) -> None:
         """We caused a reset: forget all before it, and take the next banner as ours."""
         self._begin(History(saved=False, expect_reset=True))
@@ -72,12 +78,6 @@ class BootWatcher:
         if found.verdict is Verdict.OK and noise.ends_garbled(self._recent):
             return Diagnosis(Verdict.OK, _WRONG_BAUD, elf_sha=found.elf_sha, notes=found.notes)
         return found
-
-    def _begin(self, fresh: History) -> None:
-        self._history = fresh
-        self._unfinished = b""
-        self._recent = b""
-        self._offset = 0  # of the unfinished line
 
     def _read_lines(self, text: bytes, end: int) -> None:
         at = self._read_dump(text, 0, end)

@@ -37,11 +37,11 @@ OTA_TABLE = (
     ("ota_1", "app", "ota_1", 0x110000, MB),
     ("storage", "data", "spiffs", 0x210000, 0x40000),
 )
-_PARTITION_CODES = {
-    **{"app": 0, "data": 1, "factory": 0, "test": 0x20, "ota": 0, "phy": 1, "nvs": 2, "coredump": 3},
-    **{"nvs_keys": 4, "undefined": 6, "fat": 0x81, "spiffs": 0x82, "littlefs": 0x83},
-    **{f"ota_{slot}": 0x10 + slot for slot in range(16)},
-}
+_PARTITION_CODES = (
+    {"app": 0, "data": 1, "factory": 0, "test": 0x20, "ota": 0, "phy": 1, "nvs": 2, "coredump": 3}
+    | {"nvs_keys": 4, "undefined": 6, "fat": 0x81, "spiffs": 0x82, "littlefs": 0x83}
+    | {f"ota_{slot}": 0x10 + slot for slot in range(16)}
+)
 
 RP2040 = 0xE48BFF56
 RP2350_ARM = 0xE48BFF59

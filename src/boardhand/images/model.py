@@ -29,6 +29,8 @@ class Image:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Plain JSON values."""
     name: str = "image"
+    variants: tuple["Image", ...] = ()
+    """A UF2 file for several families has one image for each. Its own `segments` are then the first's."""
 
 
 @dataclass(frozen=True)

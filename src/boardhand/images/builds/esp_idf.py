@@ -1,0 +1,84 @@
+"""ESP-IDF builds, by flasher_args.json or the plainer flash_args. Spec: its guide's "Build System"."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from boardhand.errors import ImageInvalid
+from boardhand.images.builds.manifests import locate, parse_address, reading, require
+from boardhand.images.files import Files
+from boardhand.images.formats import load_listed_image
+from boardhand.images.model import Firmware, Part
+
+_LISTED_FILE = re.compile(r"""^\s*(0x[0-9a-f]+|\d+)\s+["']?(.+?)["']?\s*$""", re.MULTILINE | re.IGNORECASE)
+# It only selects the first OTA slot, which flashing an app does anyway, and exports often lack it.
+_OPTIONAL = "boot_app0.bin"
+
+
+def is_build(folder: Path, names: set[str]) -> bool:
+    return "flasher_args.json" in names or "flash_args" in names
+
+
+def load(folder: Path, files: Files) -> Firmware:
+    manifest = folder / "flasher_args.json"
+    parts, chip = _from_json(manifest, files) if manifest.exists() else (from_flash_args(folder, files), None)
+    apps = [part.image.name for part in parts if part.image.metadata.get("role") == "app"]
+    stems = [Path(name).stem.removesuffix("-signed") for name in apps]
+    elf = files.first_elf(*(folder / f"{stem}.elf" for stem in stems))
+    return Firmware(parts, "esp-idf", chip, elf, *console(sdkconfig(folder, files)))
+
+
+def from_flash_args(folder: Path, files: Files) -> tuple[Part, ...]:
+    manifest = folder / "flash_args"
+    text = files.text(manifest)
+    encrypt = "--encrypt" in text.split()
+    with reading(manifest):
+        listed = [
+            (parse_address(address), name, encrypt)
+            for address, name in _LISTED_FILE.findall(text)
+            if not name.endswith(_OPTIONAL) or locate(name, folder)
+        ]
+    return _parts(manifest, listed, files)
+
+
+def sdkconfig(folder: Path, files: Files) -> dict[str, Any]:
+    return files.optional_json(folder / "config" / "sdkconfig.json")
+
+
+def console(config: dict[str, Any]) -> tuple[str | None, int | None]:
+    """Where the console goes, and its baud rate."""
+    if config.get("ESP_CONSOLE_NONE") or config.get("ESP_CONSOLE_UART_NONE"):
+        return "none", None
+    if config.get("ESP_CONSOLE_USB_CDC") or config.get("ESP_CONSOLE_USB_SERIAL_JTAG"):
+        return "usb", None
+    baud = config.get("ESP_CONSOLE_UART_BAUDRATE")
+    if isinstance(baud, int) and baud > 0:
+        return "uart", baud
+    return "uart" if config.get("ESP_CONSOLE_UART") else None, None
+
+
+def _from_json(manifest: Path, files: Files) -> tuple[tuple[Part, ...], str | None]:
+    with reading(manifest):
+        arguments = json.loads(files.text(manifest))
+        encrypted = {
+            parse_address(entry["offset"])
+            for entry in arguments.values()
+            if isinstance(entry, dict) and str(entry.get("encrypted")).lower() == "true"
+        }
+        listed = [
+            (parse_address(address), name, parse_address(address) in encrypted)
+            for address, name in arguments["flash_files"].items()
+            if name
+        ]
+        chip = arguments.get("extra_esptool_args", {}).get("chip", "").lower().replace("-", "")
+        return _parts(manifest, listed, files), chip if chip.startswith("esp") else None
+
+
+def _parts(manifest: Path, listed: list[tuple[int, str, bool]], files: Files) -> tuple[Part, ...]:
+    if not listed:
+        raise ImageInvalid(f"{manifest} lists nothing to flash.", "Build the project for a chip.")
+    return tuple(
+        Part(files.image(require(name, manifest.parent), load_listed_image), address, encrypt=encrypt)
+        for address, name, encrypt in sorted(listed)
+    )

@@ -1,0 +1,48 @@
+"""Read the files in which a build lists its images, though it may have been moved or made elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+from boardhand.errors import ImageInvalid
+from boardhand.images.files import is_file
+from boardhand.images.segments import ADDRESS_SPACE
+
+
+@contextmanager
+def reading(manifest: Path) -> Iterator[None]:
+    """A manifest of the wrong shape fails wherever it is first used."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ImageInvalid(
+            f"{manifest} is damaged, or is not what its name says.", "Clean the build and build again."
+        ) from error
+
+
+def parse_address(text: object) -> int:
+    address = int(str(text), 0)
+    if not 0 <= address < ADDRESS_SPACE:
+        raise ValueError(text)
+    return address
+
+
+def locate(named: str, *folders: Path) -> Path | None:
+    """A relative path counts from the first folder. Of an absolute one, only its end can be trusted."""
+    path = PureWindowsPath(named)  # It reads both kinds of separator.
+    if not path.anchor:
+        candidates = [folders[0].joinpath(*path.parts)]
+    else:
+        tails = (path.parts[start:] for start in range(1, len(path.parts)))
+        candidates = [folder.joinpath(*tail) for tail in tails for folder in folders]
+    return next(filter(is_file, candidates), None)
+
+
+def require(named: str, *folders: Path) -> Path:
+    path = locate(named, *folders)
+    if path is None:
+        raise ImageInvalid(
+            f"The build in {folders[0]} names {named}, which is not there.",
+            "Build again, or copy the whole build folder.",
+        )
+    return path

@@ -1,0 +1,96 @@
+"""Every read of a file goes through here, so that the policy sees it first."""
+
+import json
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from boardhand.errors import BoardhandError, ImageInvalid, InvalidArguments, PermissionDenied
+from boardhand.images.formats import ELF_MAGIC, load_image
+from boardhand.images.model import Image
+from boardhand.images.segments import MAX_FILE_SIZE
+
+MAX_SETTINGS_SIZE = 4 << 20
+
+
+class Files:
+    def __init__(self, check_path: Callable[[Path], object] | None) -> None:
+        self.check = check_path or (lambda path: None)
+        self.built_at = 0.0
+        """When the newest of the images read so far was written."""
+
+    def allows(self, path: Path) -> bool:
+        try:
+            self.check(path)
+        except BoardhandError:
+            return False
+        return True
+
+    def image(self, path: Path, load: Callable[[bytes, str], Image] = load_image) -> Image:
+        data = self._read(path, MAX_FILE_SIZE)
+        self.built_at = max(self.built_at, path.stat().st_mtime)
+        return load(data, path.name)
+
+    def text(self, path: Path) -> str:
+        return self._read(path, MAX_SETTINGS_SIZE).decode("utf-8-sig", errors="replace")
+
+    def optional_text(self, path: Path) -> str:
+        """Empty if the file is missing, unreadable or refused."""
+        try:
+            return self.text(path)
+        except BoardhandError:
+            return ""
+
+    def optional_json(self, path: Path) -> dict[str, Any]:
+        try:
+            content = json.loads(self.optional_text(path))
+        except (ValueError, RecursionError):
+            return {}
+        return content if isinstance(content, dict) else {}
+
+    def first_elf(self, *paths: Path) -> Path | None:
+        for path in paths:
+            if is_file(path) and self.allows(path) and os.access(path, os.R_OK):
+                with path.open("rb") as file:
+                    if file.read(len(ELF_MAGIC)) == ELF_MAGIC:
+                        return path
+        return None
+
+    def _read(self, path: Path, limit: int) -> bytes:
+        self.check(path)
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ImageInvalid(f"{path} is not a regular file.", "Save the firmware to a file first.")
+            if status.st_size > limit:
+                raise ImageInvalid(
+                    f"{path} is larger than the limit of {limit >> 20} MiB.",
+                    "Check that it is the right file.",
+                )
+            return path.read_bytes()
+        except PermissionError:
+            raise PermissionDenied(f"{path} may not be read.", "Check the file's permissions.") from None
+        except FileNotFoundError:
+            raise ImageInvalid(f"{path} does not exist.", "Check the path, or build the firmware.") from None
+        except (OSError, ValueError) as error:
+            raise InvalidArguments(f"{str(path)!r} cannot be read: {error}.", "Check the path.") from None
+
+
+# Before Python 3.14, Path's own tests raise on a folder that may not be searched or a name that is too long.
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """By name, and none if the folder cannot be listed."""
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda entry: entry.name)
+    except OSError:
+        return []

@@ -1,0 +1,65 @@
+"""MCUboot images. Spec: "Image format" in MCUboot's design document."""
+
+import hashlib
+import struct
+from typing import Any
+
+from boardhand.images.faults import damaged, truncated
+
+_WHAT = "The MCUboot image"
+_MAGIC = b"\x3d\xb8\xf3\x96"
+_HEADER = struct.Struct("<4xIHHIIBBHI4x")
+_TAG = struct.Struct("<HH")
+_TLV_MAGIC = 0x6907
+_HASHES = {0x10: "sha256", 0x11: "sha384", 0x12: "sha512"}
+_SIGNATURES = range(0x20, 0x25)
+_ENCRYPTED = 0x4 | 0x8
+_SPLIT_APP = 0x10
+
+
+def is_mcuboot(data: bytes) -> bool:
+    return data.startswith(_MAGIC)
+
+
+def check_mcuboot(data: bytes) -> dict[str, Any]:
+    """Verify the image at the start of `data`, and return its metadata."""
+    if len(data) < _HEADER.size:
+        raise truncated(_WHAT, "its header is cut short")
+    load_address, header_size, protected_size, size, flags, *version = _HEADER.unpack_from(data)
+    hashed = header_size + size + protected_size
+    trailer = _trailer(data, hashed)
+    # The hash is of the plain text, and that of a split app also covers its loader.
+    digests = {} if flags & (_ENCRYPTED | _SPLIT_APP) else trailer.keys() & _HASHES.keys()
+    for kind in digests:
+        if hashlib.new(_HASHES[kind], data[:hashed]).digest() != trailer[kind]:
+            raise damaged(_WHAT, "its digest is wrong")
+    return {
+        "version": "{}.{}.{}+{}".format(*version),
+        "load_address": hex(load_address),
+        "header_size": header_size,
+        "image_size": size,
+        "flags": hex(flags),
+        "encrypted": bool(flags & _ENCRYPTED),
+        "signed": any(kind in _SIGNATURES for kind in trailer),
+        "digest_checked": bool(digests),
+    }
+
+
+def _trailer(data: bytes, start: int) -> dict[int, bytes]:
+    if len(data) < start + _TAG.size:
+        raise truncated(_WHAT, f"it has {len(data):,} bytes and needs more than {start:,}")
+    magic, size = _TAG.unpack_from(data, start)
+    if magic != _TLV_MAGIC:
+        raise damaged(_WHAT, "its trailer is not where its header says")
+    area = data[start : start + size]
+    if len(area) < size:
+        raise truncated(_WHAT, "its trailer is cut short")
+    values = {}
+    offset = _TAG.size
+    while offset + _TAG.size <= size:
+        kind, length = _TAG.unpack_from(area, offset)
+        offset += _TAG.size + length
+        values[kind] = area[offset - length : offset]
+    if offset != size:
+        raise damaged(_WHAT, "the entries of its trailer do not add up")
+    return values

@@ -28,7 +28,7 @@ class Reason(Enum):
 _ESP_REASONS = {
     "SLEEP": Reason.SLEEP,
     "BROWN|BOD|GLITCH": Reason.BROWNOUT,
-    "RTCWDT_RTC|RTC_WDT_SYS|LP_WDT_SYS": Reason.RTC_WATCHDOG,
+    "RTC_?WDT_(RTC|SYS)|LP_WDT_SYS": Reason.RTC_WATCHDOG,
     "WDT": Reason.WATCHDOG,
     "POWER|USB|JTAG|EXT_|SDIO": Reason.OUTSIDE,
 }

@@ -16,5 +16,5 @@ settings.load_profile("seeded")
 def isolated_user(tmp_path_factory, monkeypatch):
     """No test sees the user's own state or configuration, or starts the service unless it means to."""
     monkeypatch.setenv("BOARDHAND_STATE_DIR", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+    monkeypatch.setenv("BOARDHAND_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
     monkeypatch.setenv("BOARDHAND_SERVICE", "off")

@@ -4,18 +4,20 @@ import os
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 
 def state_dir() -> Path:
     """Timelines, flash history and the audit log. Only this user can read it."""
-    folder = Path(os.environ.get("BOARDHAND_STATE_DIR") or platformdirs.user_state_path("boardhand"))
-    return private_dir(folder.absolute())
+    return private_dir(_user_folder("BOARDHAND_STATE_DIR", ".local/state"))
 
 
 def user_config_file() -> Path:
     """The user's own settings, which a project folder cannot write."""
-    return platformdirs.user_config_path("boardhand") / "config.toml"
+    return _user_folder("BOARDHAND_CONFIG_DIR", ".config") / "config.toml"
+
+
+def _user_folder(variable: str, under_home: str) -> Path:
+    """Not by XDG_*: an MCP host strips those, and its server must find the same service and policy."""
+    return Path(os.environ.get(variable) or Path.home() / under_home / "boardhand").absolute()
 
 
 def shipped(name: str) -> Path:

@@ -49,10 +49,11 @@ class Wiring(Protocol):
     def set_line(self, line: Literal["reset", "boot"], active: bool) -> bool:
         """Drive a line that the bench has wired to another device's pin; False if there is none."""
 
-    def booting(self) -> None:
+    def booting(self, heard: bytes = b"") -> None:
         """Call just before the step that starts the firmware, so that its first byte is on the timeline.
 
         The port gets the console's speed back. It can still be written and its lines moved, but not read.
+        Where the driver has to see the start first, it calls this just after, with what it `heard` of it.
         """
 
 

@@ -1,0 +1,98 @@
+"""`AsyncBench`: the same methods, awaited on asyncio or trio. Each runs in a thread and can be cancelled."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from boardhand.bench.bench import Bench
+from boardhand.bench.device import Device
+from boardhand.cancel import run_blocking
+from boardhand.catalog.boards import Board
+from boardhand.transports.protocols import Host
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_blocking(partial(method, self.blocking, *args, **kwargs))
+
+    return call
+
+
+class AsyncDevice:
+    def __init__(self, blocking: Device) -> None:
+        self.blocking = blocking
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Start recording now, and not at the first call."""
+        yield from run_blocking(self.blocking.listen).__await__()
+        return self
+
+    @property
+    def id(self) -> str:
+        return self.blocking.id
+
+    @property
+    def board(self) -> Board:
+        return self.blocking.board
+
+    read = _awaited(Device.read)
+    expect = _awaited(Device.expect)
+    expect_regex = _awaited(Device.expect_regex)
+    write = _awaited(Device.write)
+    ask = _awaited(Device.ask)
+    write_bytes = _awaited(Device.write_bytes)
+    read_bytes = _awaited(Device.read_bytes)
+    configure = _awaited(Device.configure)
+    diagnose = _awaited(Device.diagnose)
+    listen = _awaited(Device.listen)
+    flash = _awaited(Device.flash)
+    reset = _awaited(Device.reset)
+    rollback = _awaited(Device.rollback)
+    erase_flash = _awaited(Device.erase_flash)
+    read_flash = _awaited(Device.read_flash)
+    backup = _awaited(Device.backup)
+    restore = _awaited(Device.restore)
+    device_info = _awaited(Device.device_info)
+    recover = _awaited(Device.recover)
+
+    @asynccontextmanager
+    async def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AsyncIterator[None]:
+        with ExitStack() as stack:
+            await run_blocking(lambda: stack.enter_context(self.blocking.hold(purpose, wait_s)))
+            yield
+
+
+class AsyncBench:
+    def __init__(self, blocking: Bench) -> None:
+        self.blocking = blocking
+
+    @classmethod
+    def open(
+        cls, config: str | Path | None = None, *, host: Host | None = None, caller: str | None = None
+    ) -> Self:
+        return cls(Bench.open(config, host=host, caller=caller))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        import anyio
+
+        with anyio.CancelScope(shield=True):
+            await run_blocking(self.blocking.close)
+
+    devices = _awaited(Bench.devices)
+
+    def device(self, device_id: str | None = None) -> AsyncDevice:
+        return AsyncDevice(self.blocking.device(device_id, listen=False))

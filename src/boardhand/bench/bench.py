@@ -1,0 +1,164 @@
+"""The bench: the devices that one caller can reach."""
+
+import itertools
+import os
+import sys
+import threading
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from boardhand.bench import discovery
+from boardhand.bench.connection import Connection, Turn
+from boardhand.bench.device import Device
+from boardhand.bench.discovery import Target
+from boardhand.bench.identity import identify
+from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
+from boardhand.catalog.benchfile import BenchFile, load_bench_file
+from boardhand.catalog.strict import suggest
+from boardhand.errors import DeviceAmbiguous, DeviceNotFound
+from boardhand.ports import open_ports
+from boardhand.toolkit.policy import Policy
+from boardhand.transports.protocols import Host
+
+_benches = itertools.count(1)
+
+
+class Bench:
+    """Safe to use from several threads. Close it, or use it in a `with` block."""
+
+    def __init__(
+        self, file: BenchFile, policy: Policy, caller: str, host: Host | None, for_model: bool
+    ) -> None:
+        self.file = file
+        self.policy = policy
+        self._caller = caller
+        self._given_host = host
+        self._for_model = for_model
+        self._devices: dict[str, Device] = {}
+        self._turns: dict[str, Turn] = {}
+        self._lock = threading.RLock()
+        self._closing = ExitStack()
+        self._ports = self._closing.enter_context(closing(open_ports(caller, host)))
+        self._virtual = VirtualPorts(caller, self._closing)
+
+    @classmethod
+    def open(
+        cls,
+        config: str | Path | BenchFile | None = None,
+        *,
+        host: Host | None = None,
+        caller: str | None = None,
+        policy: Policy | None = None,
+        for_model: bool = False,
+    ) -> Self:
+        """`config` is the bench file; `host` stands in for this machine; `caller` is the name others see."""
+        file = config if isinstance(config, BenchFile) else load_bench_file(config)
+        caller = caller or f"{Path(sys.argv[0]).name or 'python'} (pid {os.getpid()}, bench {next(_benches)})"
+        return cls(file, policy or Policy.load(file), caller, host, for_model)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def devices(self) -> list[Target]:
+        """Those that the bench file lists or, if it lists none, the boards on USB. Opens nothing."""
+        held = {status.key: status for status in self._ports.statuses()}
+        targets = self._targets()
+        if not self.file.devices:
+            present = {target.spec.key for target in targets}
+            targets += filter(None, (discovery.absent(key) for key in held.keys() - present))
+        return [
+            replace(target, state="leased" if status.holder else "open")
+            if (status := held.get(target.spec.key)) and status.port and target.state == "available"
+            else target
+            for target in targets
+        ]
+
+    def resolve(self, device_id: str | None = None) -> Target:
+        """The device that an id means. The id is only ever compared, never opened."""
+        if device_id is None and len(self.file.devices) == 1:
+            device_id = next(iter(self.file.devices))
+        if device_id in self._devices:
+            return self._devices[device_id]._connection.target
+        targets = self.devices()
+        ids = [target.id for target in targets]
+        if device_id is None:
+            candidates = [
+                target for target in targets if self.file.devices or target.state != "absent"
+            ] or targets
+        else:
+            candidates = [target for target in targets if target.id == device_id]
+            candidates = candidates or [
+                t for t in targets if device_id.lower() in (t.id.lower(), _lower(t.port))
+            ]
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            names = ", ".join(target.id for target in candidates)
+            raise DeviceAmbiguous(
+                f"There are {len(candidates)} devices: {names}.", "Say which one, by its id."
+            )
+        if not ids:
+            raise DeviceNotFound(
+                f"There is no device {device_id!r}, nor any other." if device_id else "No device was found.",
+                "Plug a board in, or list its port in boardhand.toml. `boardhand doctor` finds what hides it.",
+            )
+        raise DeviceNotFound(
+            f"There is no device {device_id!r}.{suggest(device_id or '', ids)}",
+            f"Use one of: {', '.join(ids)}.",
+        )
+
+    def device(self, device_id: str | None = None, *, listen: bool = True) -> Device:
+        """The id may be left out when there is one device. From now on its output is recorded."""
+        with self._lock:
+            target = self.resolve(device_id)
+            if target.id in self._devices:
+                return self._devices[target.id]
+            device = self._devices[target.id] = Device(self._connect(target))
+        if listen:
+            device.listen()
+        return device
+
+    @cached_property
+    def host(self) -> Host:
+        from boardhand.transports.system import SystemHost
+
+        return self._given_host or SystemHost()
+
+    def _targets(self) -> list[Target]:
+        if not self.file.devices:
+            return discovery.discovered(self.host.scan())
+        plugged = identify(self.host.scan())
+        return [self._configured(name, plugged) for name in self.file.devices]
+
+    def _configured(self, name: str, plugged: discovery.Plugged) -> Target:
+        entry = self.file.devices[name]
+        if entry.port and entry.port.startswith(SCHEME):
+            with self._lock:
+                return self._virtual.target(name, entry)
+        return discovery.configured(name, entry, plugged)
+
+    def _connect(self, target: Target) -> Connection:
+        def rescan() -> Target:
+            if target.id in self.file.devices:
+                return self._configured(target.id, identify(self.host.scan()))
+            found = next((now for now in self._targets() if now.id == target.id), None)
+            return found or discovery.absent(target.spec.key) or target
+
+        is_virtual = (target.entry.port or "").startswith(SCHEME)
+        ports, host = (self._virtual.ports, self._virtual.host) if is_virtual else (self._ports, self.host)
+        return Connection(
+            target, rescan, ports, host, self.file, self.policy.secrets, self._for_model, self._turns
+        )
+
+
+def _lower(text: str | None) -> str | None:
+    return text and text.lower()

@@ -1,0 +1,173 @@
+"""One visit to a device's bootloader. However it ends, a board that was not written to runs as before."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from boardhand import cancel
+from boardhand.bench.connection import Connection
+from boardhand.bench.history import Entry, History, image_sha256
+from boardhand.bench.results import FlashResult
+from boardhand.bench.wiring import BenchWiring
+from boardhand.bench.workflow import Plan, Progress, counting
+from boardhand.catalog.boards import Board, all_boards
+from boardhand.diagnosis import Verdict
+from boardhand.drivers.protocols import Flasher, FlashSession, Layout, Region
+from boardhand.errors import ApprovalRequired, BoardhandError, FlashFailed, Unsupported
+from boardhand.images.model import Firmware
+from boardhand.timeline.records import Kind
+
+Approve = Callable[[str], bool]
+"""Takes a question that names the board and what will be lost, and returns a person's answer."""
+
+
+@dataclass(frozen=True)
+class Consent:
+    approve: Approve | None = None
+    overwrite: Collection[str] = ()
+    """Partitions that were named beforehand; `all` stands for every one."""
+
+    def covers(self, region: Region) -> bool:
+        return not {"all", region.name.lower()}.isdisjoint(name.lower() for name in self.overwrite)
+
+    def require(self, question: str, hint: str) -> None:
+        if not (self.approve and self.approve(question)):
+            raise ApprovalRequired(f"Nothing was changed, as nobody said yes to: {question}", hint)
+
+
+class Visit:
+    def __init__(self, connection: Connection, wiring: BenchWiring, session: FlashSession) -> None:
+        self._connection = connection
+        self._wiring = wiring
+        self.session = session
+        self.history = History.of(connection.key, session.info)
+        self.entry: Entry | None = None
+        self.restart = True
+        """Whether to start the firmware on leaving."""
+        self._review_last_program()
+
+    @property
+    def board_name(self) -> str:
+        info = self.session.info
+        return f"{self._connection.target.id} ({' '.join(filter(None, [info.chip, info.unique_id]))})"
+
+    def program(
+        self,
+        firmware: Firmware,
+        consent: Consent,
+        progress: Progress | None,
+        *,
+        layout: Layout | None = None,
+        dry_run: bool = False,
+        question: str = "",
+    ) -> FlashResult:
+        """`question` is asked even when no stored data is at stake."""
+        layout = layout or self.session.lay_out(firmware)
+        plan = Plan(self.session, layout, self.history, certain=dry_run)
+        notes = (*firmware.notes, *layout.notes)
+        result = FlashResult(
+            self.session.info.chip, (), image_sha256(firmware), at_stake=plan.at_stake, notes=notes
+        )
+        if dry_run:
+            return replace(result, steps=plan.steps(), dry_run=True)
+        self._ask(question, [region for region in plan.at_stake if not consent.covers(region)], consent)
+        notes += tuple(self._save(region, progress) for region in plan.at_stake)
+        steps_before = plan.steps()
+        self.entry = self.history.begin(firmware, layout.writes, plan.is_program)
+        self._wiring.occasion = (Kind.FLASH, result.image_sha256[:12])
+        # Half an image must not run: it could crash, or worse.
+        restart, self.restart = self.restart, False
+        plan.carry_out(progress)
+        self.restart = restart
+        kept = [step for step in steps_before if step.action == "keep"]
+        steps = sorted(
+            [*kept, *(step for step in plan.steps() if step.action != "keep")], key=lambda s: s.address
+        )
+        return replace(result, steps=tuple(steps), verified=plan.verifiable, notes=notes)
+
+    def read(self, address: int, size: int, progress: Progress | None, message: str = "Reading") -> bytes:
+        return self.session.read(address, size, counting(progress, size, message))
+
+    def _ask(self, question: str, unnamed: list[Region], consent: Consent) -> None:
+        if unnamed:
+            lost = ", ".join(
+                f"{region.name} ({region.size} bytes at {region.address:#x})" for region in unnamed
+            )
+            names = " ".join(f"--overwrite {region.name!r}" for region in unnamed)
+            consent.require(
+                f"{question or f'Flash {self.board_name}?'} This destroys the stored data in {lost}; "
+                "a copy is saved first.",
+                f"A person can run it on a terminal, or name the partitions beforehand: {names}",
+            )
+        elif question:
+            consent.require(question, "A person can run it on a terminal.")
+
+    def _save(self, region: Region, progress: Progress | None) -> str:
+        data = self.read(region.address, region.size, progress, f"Saving {region.name}")
+        return f"The old {region.name} is saved as {self.history.save_copy(region, data)}"
+
+    def _review_last_program(self) -> None:
+        """A crash since its flash takes away an image's mark of having booted well."""
+        program = self.history.program
+        if program and program["booted_well"] and program["timeline"] == self._connection.key:
+            runs = self._connection.stream(required=False).diagnoses(program["cursor"])
+            if any(run.verdict in (Verdict.CRASHED, Verdict.BOOT_LOOP) for run in runs):
+                program["booted_well"] = False
+                self.history.save()
+
+
+@contextmanager
+def visit_bootloader(
+    connection: Connection, wiring: BenchWiring, firmware: Firmware | None
+) -> Iterator[Visit]:
+    with ExitStack() as stack:
+        session = _enter(stack, connection, wiring, firmware)
+        visit = None
+        try:
+            visit = Visit(connection, wiring, session)
+            yield visit
+        except BaseException:
+            if visit is None or visit.entry is None:
+                with cancel.cancel_scope(None), suppress(BoardhandError):
+                    session.start()
+            raise
+        if visit.restart:
+            session.start()
+
+
+def _enter(
+    stack: ExitStack, connection: Connection, wiring: BenchWiring, firmware: Firmware | None
+) -> FlashSession:
+    board = connection.target.board
+    if board.name != "unknown":
+        return stack.enter_context(_flasher(wiring, board).open_flash())
+    failures = []
+    for family in _likely_families(wiring, firmware):
+        try:
+            session = stack.enter_context(_flasher(wiring, family).open_flash())
+        except (FlashFailed, Unsupported) as failure:
+            failures.append(failure)
+        else:
+            wiring.notes["family"] = family.name
+            return session
+    raise FlashFailed(
+        f"No bootloader answered on {connection.target.id}. {failures[0].message}",
+        f"{failures[0].hint} Naming the board in the bench file settles which bootloader to try.",
+    )
+
+
+def _likely_families(wiring: BenchWiring, firmware: Firmware | None) -> list[Board]:
+    """For a board behind a common adapter: those that the image suits, else all, the last to answer first."""
+    families = [board for board in all_boards().values() if board.generic and "flash" in board.capabilities]
+    families.sort(key=lambda board: (board.name != wiring.notes.get("family"), board.driver))
+    return [board for board in families if firmware and _flasher(wiring, board).suits(firmware)] or families
+
+
+def _flasher(wiring: BenchWiring, board: Board) -> Flasher:
+    driver = wiring.driver(board)
+    if not isinstance(driver, Flasher):
+        raise Unsupported(
+            f"A {board.name!r} board cannot be flashed.",
+            "Name the real board in the bench file; `boardhand boards` lists them.",
+        )
+    return driver

@@ -1,0 +1,121 @@
+"""A device's way to its port: opening it, finding it again, and taking turns on it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from boardhand import cancel
+from boardhand.bench.discovery import Target
+from boardhand.bench.stream import Stream
+from boardhand.catalog.benchfile import BenchFile
+from boardhand.errors import DeviceAmbiguous, DeviceBusy, DeviceNotFound, InvalidArguments, PolicyDenied
+from boardhand.ports.protocols import Port, Ports
+from boardhand.toolkit.secrets import Secrets
+from boardhand.transports.protocols import Host
+
+BUSY_WAIT_S = 1.0
+QUEUE_WAIT_S = 600.0
+MAX_WRITE_BYTES = 1 << 20
+NETWORK_SCHEMES = ("socket://", "rfc2217://", "loop://")
+
+
+@dataclass
+class Turn:
+    """Threads of one bench share their leases, so they take turns here as well."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    purpose: str = ""
+
+
+@dataclass
+class Connection:
+    target: Target
+    rescan: Callable[[], Target]
+    ports: Ports
+    host: Host
+    file: BenchFile
+    secrets: Secrets
+    for_model: bool
+    turns: dict[str, Turn]
+
+    @property
+    def key(self) -> str:
+        return self.target.spec.key
+
+    @property
+    def trusted(self) -> bool:
+        return self.file.trusts(self.target.id)
+
+    @property
+    def uses_rtt(self) -> bool:
+        return self.target.entry.console == "rtt"
+
+    def refresh(self) -> None:
+        self.target = self.rescan()
+
+    def open(self, *, required: bool = True) -> Port:
+        if self.target.state in ("absent", "ambiguous"):
+            self.refresh()
+        target = self.target
+        if target.state == "ambiguous":
+            raise DeviceAmbiguous(
+                f"Several devices fit the entry for {target.id!r}, at USB paths {', '.join(target.rivals)}.",
+                "Add usb_path to its entry in the bench file.",
+            )
+        self._check_urls()
+        has_port = target.port is not None or target.state == "absent"
+        try:
+            return self.ports.open(target.spec, required=required and has_port)
+        except DeviceNotFound:
+            self.target = self.rescan()
+            raise
+
+    def stream(self, *, required: bool = True) -> Stream:
+        return Stream(self.open(required=required), self.secrets)
+
+    def send(self, port: Port, data: bytes) -> int:
+        """Returns the cursor of the write's mark."""
+        if len(data) > MAX_WRITE_BYTES:
+            raise InvalidArguments(f"{len(data)} bytes is over the 1 MiB of one write.", "Send it in pieces.")
+        with self.turn():
+            return port.write(data, self.secrets.mask_bytes(data), BUSY_WAIT_S) - 1
+
+    @contextmanager
+    def turn(self, purpose: str = "writing", wait_s: float = BUSY_WAIT_S) -> Iterator[None]:
+        turn = self.turns.get(self.key) or self.turns.setdefault(self.key, Turn())
+        if not any(turn.lock.acquire(timeout=slice_s) for slice_s in cancel.slices(wait_s)):
+            raise DeviceBusy(
+                f"{self.target.id} is busy: another call is {turn.purpose}.", "Wait for it to end."
+            )
+        outer, turn.purpose = turn.purpose, purpose
+        try:
+            yield
+        finally:
+            turn.purpose = outer
+            turn.lock.release()
+
+    @contextmanager
+    def exclusive(self, purpose: str) -> Iterator[Port]:
+        """The device to ourselves, as it is plugged in now."""
+        with self.turn(purpose, QUEUE_WAIT_S):
+            self.refresh()
+            port = self.open(required=self.target.flash_spec is None and not self.target.entry.probe)
+            with port.lease(purpose, BUSY_WAIT_S):
+                yield port
+
+    def _check_urls(self) -> None:
+        """pyserial's URLs can connect anywhere and, as `spy://`, write files."""
+        entry = self.target.entry
+        for port in (entry.port, entry.flash_port):
+            if port is None or "://" not in port or port.startswith("virtual://") or self.trusted:
+                continue
+            if self.for_model or not port.startswith(NETWORK_SCHEMES):
+                raise untrusted(self.file, f"names a port URL for {self.target.id!r}")
+
+
+def untrusted(file: BenchFile, what_it_does: str) -> PolicyDenied:
+    return PolicyDenied(
+        f"{file.path} {what_it_does}, and nobody has vouched for that file.",
+        "A person can run `boardhand trust` on a terminal, or name the file with --config.",
+    )

@@ -1,0 +1,83 @@
+"""Which sectors of a write differ from the chip, found with as few questions to it as possible."""
+
+from boardhand import cancel
+from boardhand.drivers.protocols import FlashSession, Write
+
+SURVEY_SECTORS = 16
+BLOCK_WORTH_SECTORS = 6
+"""Erasing more of a block's sectors than this, one by one, takes longer than rewriting the block."""
+
+
+def sectors_of(session: FlashSession, write: Write) -> list[range]:
+    sectors = [session.sector(write.address)]
+    while sectors[-1].stop < write.end:
+        sectors.append(session.sector(sectors[-1].stop))
+    return sectors
+
+
+def to_write(
+    session: FlashSession, write: Write, before: bytes | None, *, certain: bool = False
+) -> list[range]:
+    """Empty only when the chip has confirmed that it holds the write already.
+
+    `before` is what our history says is there. It only suggests, unless the answer must be `certain`.
+    """
+    sectors = sectors_of(session, write)
+    if before is not None and before != write.data:
+        old = Write(write.name, write.address, before)
+        changed = [sector for sector in sectors if _within(old, sector, write.end) != _within(write, sector)]
+        plausible = changed and not _holds(session, write, changed[:1])
+        if plausible and (not certain or session.holds(write.address, before)):
+            return _with_whole_blocks(session, sectors, changed)
+    if not session.hashes:
+        return [] if session.holds(write.address, write.data) else sectors
+    if (before == write.data or _holds(session, write, sectors[:1])) and _holds(session, write, sectors):
+        return []
+    return survey(session, write)
+
+
+def survey(session: FlashSession, write: Write) -> list[range]:
+    """Ask the chip. Every sector that is not returned was confirmed."""
+    sectors = sectors_of(session, write)
+    if not session.hashes:
+        return [sector for sector in sectors if not _holds(session, write, [sector])]
+    differing: list[range] = []
+    all_differed = False
+    for first in range(0, len(sectors), SURVEY_SECTORS):
+        group = sectors[first : first + SURVEY_SECTORS]
+        # Builds differ in a few sectors or in nearly all, so a sample or two tells which this is.
+        samples = (
+            [group[len(group) // 2]] if all_differed else [group[len(group) // 2], group[len(group) // 4]]
+        )
+        all_differed = len(group) > 2 and not any(_holds(session, write, [sample]) for sample in samples)
+        if all_differed:
+            differing += group
+        elif not _holds(session, write, group):
+            # If no sector owns up to it, the chip's answers are unsteady: write them all.
+            differing += [sector for sector in group if not _holds(session, write, [sector])] or group
+    return _with_whole_blocks(session, sectors, differing)
+
+
+def _holds(session: FlashSession, write: Write, sectors: list[range]) -> bool:
+    cancel.checkpoint()
+    span = range(sectors[0].start, sectors[-1].stop)
+    return session.holds(max(span.start, write.address), _within(write, span))
+
+
+def _within(write: Write, span: range, end: int | None = None) -> bytes:
+    stop = span.stop if end is None else min(span.stop, end)
+    return write.data[max(0, span.start - write.address) : stop - write.address]
+
+
+def _with_whole_blocks(session: FlashSession, sectors: list[range], differing: list[range]) -> list[range]:
+    block_size: int | None = getattr(session, "block_size", None)
+    if block_size is None:
+        return differing
+    chosen = set(differing)
+    blocks: dict[int, list[range]] = {}
+    for sector in sectors:
+        blocks.setdefault(sector.start // block_size, []).append(sector)
+    for block in blocks.values():
+        if sum(map(len, block)) == block_size and len(chosen.intersection(block)) > BLOCK_WORTH_SECTORS:
+            chosen.update(block)
+    return [sector for sector in sectors if sector in chosen]

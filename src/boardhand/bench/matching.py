@@ -1,0 +1,243 @@
+"""Finds `until` in a stream of device bytes, in linear time and flat memory. No I/O.
+
+Text is matched without its colour codes, and with each line ending as one "\\n" unless the pattern
+itself speaks of a carriage return. The echo of what was sent is blanked out before matching.
+"""
+
+import codecs
+import re
+from bisect import bisect_left
+from collections import deque
+from typing import Any, NamedTuple, Protocol
+
+from boardhand.errors import InvalidArguments
+
+MAX_MATCH_CHARS = 4096
+SEARCH_TIMEOUT_S = 1.0
+
+_ESCAPE = re.compile(rb"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
+_UNFINISHED_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]{0,4})?\Z")
+_PROMPT = re.compile(r"(?:\S{0,40}[>$#] ?)?")
+_LINE = re.compile(r"[^\r\n]+")
+_BLANK = "\uffff"
+"""Stands for an echoed character. It is a noncharacter, so no sensible pattern asks for it."""
+
+
+def finished(raw: bytes) -> int:
+    """How many bytes precede a last character or colour code that has not fully arrived."""
+    if unfinished := _UNFINISHED_ESCAPE.search(raw, max(0, len(raw) - 48)):
+        return unfinished.start()
+    return len(raw) - len(raw[-3:]) + codecs.utf_8_decode(raw[-3:], "replace", False)[1]
+
+
+def plain_text(raw: bytes) -> str:
+    return (_ESCAPE.sub(b"", raw) if b"\x1b" in raw else raw).decode("utf-8", "replace")
+
+
+def from_hex(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise InvalidArguments(
+            f"{text[:40]!r} is not hex.", "Give two digits a byte, as in '01 0a ff'."
+        ) from None
+
+
+class Found(NamedTuple):
+    end: int
+    """The cursor after the match."""
+    match: Any = None
+    """The match object of a regular expression."""
+
+
+class Matcher(Protocol):
+    def sent(self, data: bytes) -> None:
+        """From here on, the device may echo this."""
+
+    def feed(self, cursor: int, data: bytes) -> Found | None: ...
+
+    def give_up_on_echo(self) -> Found | None:
+        """The device went quiet, so what looked like the start of an echo was its answer."""
+
+
+class _Piece(NamedTuple):
+    offset: int
+    """Of its text, counted over the whole stream."""
+    cursor: int
+    raw: bytes
+    after_return: bool
+
+
+class TextMatcher:
+    def __init__(self, until: str, regex: bool = False) -> None:
+        if not 0 < len(until) <= MAX_MATCH_CHARS:
+            raise InvalidArguments(
+                "`until` must have 1 to 4,096 characters.", "Wait for a short piece of text."
+            )
+        self._until = until
+        self._pattern = _compile(until) if regex else None
+        self._span = MAX_MATCH_CHARS if regex else len(until)
+        self._joins_line_ends = (regex or "\n" in until) and not re.search(r"\r|\\r|\\x0[dD]", until)
+        self._pieces: deque[_Piece] = deque()
+        self._unfinished = b""
+        self._after_return = False
+        self._text = ""
+        self._offset = 0
+        self._searched = 0
+        self._echo = _Echo()
+
+    def __str__(self) -> str:
+        return repr(self._until[:200])
+
+    def sent(self, data: bytes) -> None:
+        self._echo.expect(data.decode("utf-8", "replace"), self._offset + len(self._text))
+
+    def feed(self, cursor: int, data: bytes) -> Found | None:
+        raw = self._unfinished + data
+        whole = finished(raw)
+        piece = _Piece(
+            self._offset + len(self._text), cursor - len(self._unfinished), raw[:whole], self._after_return
+        )
+        self._unfinished = raw[whole:]
+        if text := plain_text(piece.raw):
+            self._after_return = text.endswith("\r")
+            self._pieces.append(piece)
+            self._text += self._with_joined_line_ends(text, piece)
+        self._text, held = self._echo.blank(self._text, self._offset)
+        return self._search(len(self._text) - held)
+
+    def give_up_on_echo(self) -> Found | None:
+        return self._search(len(self._text))
+
+    def _with_joined_line_ends(self, text: str, piece: _Piece) -> str:
+        if not self._joins_line_ends:
+            return text
+        text = text.removeprefix("\n") if piece.after_return else text
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+
+    def _search(self, end: int) -> Found | None:
+        start = max(0, self._searched - self._offset - self._span)
+        if self._pattern is None:
+            if (index := self._text.find(self._until, start, end)) >= 0:
+                return Found(self._cursor_at(index + len(self._until)))
+        elif match := self._regex_search(start, end):
+            return Found(self._cursor_at(match.end()), match)
+        self._searched = self._offset + end
+        # Twice the span is kept: a pattern may look behind, and the echo needs its whole line.
+        if (surplus := end - 2 * MAX_MATCH_CHARS) > 0:
+            self._text = self._text[surplus:]
+            self._offset += surplus
+            while len(self._pieces) > 1 and self._pieces[1].offset < self._offset:
+                self._pieces.popleft()
+        return None
+
+    def _regex_search(self, start: int, end: int) -> Any:
+        assert self._pattern is not None
+        try:
+            while match := self._pattern.search(self._text, start, end, timeout=SEARCH_TIMEOUT_S):
+                if _BLANK in match[0]:
+                    start = match.start() + match[0].rindex(_BLANK) + 1
+                elif len(match[0]) > MAX_MATCH_CHARS:
+                    start = match.end() - MAX_MATCH_CHARS
+                else:
+                    return match
+        except TimeoutError:
+            raise InvalidArguments(
+                "The regular expression takes too long to match.", "Simplify it: avoid nested repeats."
+            ) from None
+        return None
+
+    def _cursor_at(self, index: int) -> int:
+        offset = self._offset + index
+        piece = next((piece for piece in reversed(self._pieces) if piece.offset < offset), self._pieces[0])
+        raw = piece.raw
+
+        def characters_in(length: int) -> int:
+            return len(self._with_joined_line_ends(plain_text(raw[: finished(raw[:length])]), piece))
+
+        length = bisect_left(range(len(raw)), offset - piece.offset, key=characters_in)
+        splits_line_end = self._joins_line_ends and raw[length - 1 : length + 1] == b"\r\n"
+        return piece.cursor + length + splits_line_end
+
+
+class _Echo:
+    """A line that repeats what was sent, perhaps after a prompt. `temp=21` is no echo of `temp`."""
+
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque()
+        self._last_has_ending = True
+        self._position = self._gives_up_at = 0
+
+    def expect(self, sent: str, position: int) -> None:
+        if not self._lines:
+            self._position = position
+        self._lines.extend(_LINE.findall(sent))
+        self._last_has_ending = sent.endswith(("\r", "\n"))
+        self._gives_up_at = position + 2 * len(sent) + MAX_MATCH_CHARS
+
+    def blank(self, text: str, offset: int) -> tuple[str, int]:
+        """Also returns how many of the last characters may yet turn out to be an echo."""
+        while self._lines and (line := _LINE.search(text, max(0, self._position - offset))):
+            if offset + line.start() > self._gives_up_at:
+                self._lines.clear()
+                break
+            expected = self._lines[0]
+            prompt = _PROMPT.match(line[0])
+            starts = (line.start(), line.start() + (prompt.end() if prompt else 0))
+            ended = line.end() < len(text)
+            needs_ending = self._last_has_ending or len(self._lines) > 1
+            for start in starts:
+                rest = text[start : line.end()]
+                if (ended and rest == expected) if needs_ending else rest.startswith(expected):
+                    text = text[:start] + _BLANK * len(expected) + text[start + len(expected) :]
+                    self._lines.popleft()
+                    break
+            else:
+                if not ended:
+                    begun = [text[start:] for start in starts if expected.startswith(text[start:])]
+                    return text, len(begun[0]) if begun else 0
+            self._position = offset + line.end()
+        return text, 0
+
+
+class BytesMatcher:
+    """Raw bytes, with nothing removed: a binary reply may rightly repeat its request."""
+
+    def __init__(self, until: bytes) -> None:
+        if not 0 < len(until) <= MAX_MATCH_CHARS:
+            raise InvalidArguments("`until` must have 1 to 4,096 bytes.", "Wait for a short delimiter.")
+        self._until = until
+        self._tail = b""
+
+    def __str__(self) -> str:
+        return f"The hex {self._until[:100].hex()}"
+
+    def sent(self, data: bytes) -> None:
+        pass
+
+    def feed(self, cursor: int, data: bytes) -> Found | None:
+        window = self._tail + data
+        if (index := window.find(self._until)) >= 0:
+            return Found(cursor - len(self._tail) + index + len(self._until))
+        self._tail = window[max(0, len(window) - len(self._until) + 1) :]
+        return None
+
+    def give_up_on_echo(self) -> Found | None:
+        return None
+
+
+def _compile(pattern: str) -> Any:
+    import regex
+
+    # The library unrolls counted repeats as it compiles, and its timeout does not cover that.
+    unrolled = 1
+    for count in re.findall(r"\)\{(\d+)", pattern):
+        unrolled *= max(1, int(count))
+    if unrolled * max(map(int, ["1", *re.findall(r"(?<!\))\{(\d+)", pattern)])) > 16 * MAX_MATCH_CHARS:
+        raise InvalidArguments("The regular expression repeats too often.", "A match spans 4,096 characters.")
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError) as error:
+        raise InvalidArguments(
+            f"`until` is not a valid regular expression: {error}.", "Correct it, or match it literally."
+        ) from None

@@ -1,0 +1,194 @@
+"""One caller's view of a device's timeline: reads, writes, waits, and the watch for a crash."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+from boardhand import cancel
+from boardhand.bench.matching import Found, Matcher
+from boardhand.bench.pages import Pager, Reading, clipped
+from boardhand.diagnosis import BootWatcher, Diagnosis, Verdict
+from boardhand.errors import InvalidArguments
+from boardhand.ports.protocols import Port
+from boardhand.timeline.records import Kind, Record
+from boardhand.toolkit.secrets import Secrets
+
+CHUNK_BYTES = 1 << 18
+SETTLE_S = 0.1
+"""A reply is taken to be over after this much quiet."""
+DUMP_QUIET_S = 0.5
+"""So is a crash dump with no last line, and what might have been the start of an echo."""
+LOOK_BACK_BYTES = 16 << 20
+"""How much of the past is searched for a crash."""
+STARTS = frozenset({Kind.RESET, Kind.FLASH, Kind.OPENED})
+
+
+class Stream:
+    """The timeline with secrets masked."""
+
+    def __init__(self, port: Port, secrets: Secrets) -> None:
+        self.port = port
+        self._secrets = secrets
+
+    def read(self, cursor: int, max_bytes: int, timeout_s: float = 0) -> list[Record]:
+        records = self.port.read(cursor, max_bytes, timeout_s)
+        if not (self._secrets and records):
+            return records
+        # Read again with margins, as a secret may straddle either edge.
+        end, margin = records[-1].end, self._secrets.longest_bytes
+        wider = self.port.read(max(0, cursor - margin), max_bytes + 2 * margin)
+        return clipped([r._replace(data=self._secrets.mask_bytes(r.data)) for r in wider], cursor, end)
+
+    def between(self, start: int, end: int) -> Iterator[Record]:
+        while start < end and (records := self.read(start, min(CHUNK_BYTES, end - start))):
+            yield from clipped(records, start, end)
+            start = records[-1].end
+
+    def page(self, start: int, pager: Pager, timeout_s: float) -> Reading:
+        """What is there; or else the next thing that the device says, once it has paused."""
+        deadline = time.monotonic() + timeout_s
+        records = self.read(start, pager.max_bytes)
+        end = records[-1].end if records else start
+        heard = any(record.kind is Kind.OUTPUT for record in records)
+        if heard and records[0].kind is not Kind.SENT:
+            deadline = 0
+        while end - start < pager.max_bytes and (left_s := deadline - time.monotonic()) > 0:
+            later = self.read(end, pager.max_bytes, min(left_s, SETTLE_S) if heard else left_s)
+            if not later:
+                break
+            records += later
+            end = later[-1].end
+            heard = heard or any(record.kind is Kind.OUTPUT for record in later)
+        reading = pager.head(records, start)
+        return replace(reading, more=reading.more or bool(self.port.read(end, 1)))
+
+    def diagnoses(self, start: int) -> Iterator[Diagnosis]:
+        """One for each run of the firmware from `start` on, between the resets that we caused."""
+        end = self.port.status().end
+        watcher = BootWatcher()
+        for record in self.between(max(start, end - LOOK_BACK_BYTES), end):
+            if record.kind in STARTS and record.cursor > start:
+                yield watcher.diagnosis()
+            _show(watcher, record)
+        yield watcher.diagnosis()
+
+
+class Wait:
+    """One wait. It ends at a match, at a crash whose dump is complete, or when the time is up."""
+
+    def __init__(self, stream: Stream, watch: "CrashWatch", start: int, pager: Pager) -> None:
+        self._stream = stream
+        self._watch = watch
+        self._start = start
+        self._pager = pager
+        self._recent: deque[Record] = deque()
+        self.cursor = start
+        self.found: Found | None = None
+        self.crashed = False
+
+    def run(self, matcher: Matcher | None, timeout_s: float) -> None:
+        """With no matcher, a crash is watched on, to see whether it repeats."""
+        heard_at = time.monotonic()
+        for wait_s in cancel.slices(timeout_s):
+            records = self._stream.read(self.cursor, CHUNK_BYTES, wait_s)
+            if records:
+                heard_at = time.monotonic()
+            if any(self._take(record, matcher) for record in records):
+                return
+            if time.monotonic() - heard_at >= DUMP_QUIET_S and self._quiet(matcher):
+                return
+        # What had arrived in time counts, however much of it there is.
+        for record in self._stream.between(self.cursor, self._stream.port.status().end):
+            cancel.checkpoint()
+            if self._take(record, matcher):
+                return
+        self._quiet(matcher)
+
+    def reading(self) -> Reading:
+        end = self.found.end if self.found else self.cursor
+        reading = self._pager.tail(
+            clipped(self._recent, self._start, end), self._start, whole=bool(self.found)
+        )
+        if self.found is None or self.crashed:
+            return reading
+        return replace(reading, matched=True, more=end < self.cursor, match=self.found.match)
+
+    def _take(self, record: Record, matcher: Matcher | None) -> bool:
+        self.cursor = record.end
+        self._recent.append(record)
+        while self.cursor - self._recent[0].end > self._pager.max_bytes:
+            self._recent.popleft()
+        if matcher and record.kind is Kind.SENT:
+            matcher.sent(record.data)
+        elif matcher and record.kind is Kind.OUTPUT:
+            self.found = matcher.feed(record.cursor, record.data)
+        watcher = self._watch.watcher
+        self._watch.take(clipped([record], 0, self.found.end) if self.found else [record])
+        if not watcher.fatal:
+            return bool(self.found)
+        if self.found:
+            over = watcher.running_again  # Until then, the match lies in the crash's own text.
+        else:
+            over = watcher.complete and not self._watch.reported
+            over = over and (matcher is not None or watcher.diagnosis().verdict is not Verdict.CRASHED)
+        self.crashed = over and self._is_latest_run()
+        return self.crashed or bool(self.found)
+
+    def _quiet(self, matcher: Matcher | None) -> bool:
+        self.found = matcher.give_up_on_echo() if matcher else None
+        self.crashed = not self.found and self._watch.watcher.fatal
+        return self.crashed or bool(self.found)
+
+    def _is_latest_run(self) -> bool:
+        return self._stream.port.status().boot < self.cursor
+
+
+class CrashWatch:
+    """Follows the output since the last reset, from one wait to the next."""
+
+    def __init__(self) -> None:
+        self.watcher = BootWatcher()
+        self.reported = False
+        """The crash lies in what the caller has read. It counts only while the firmware stays down."""
+        self._cursor: int | None = None
+
+    def catch_up(self, stream: Stream, shown: int, start: int) -> None:
+        """Take in all before `start`. The caller has been shown all before `shown`."""
+        if self._cursor is None or not 0 <= start - self._cursor <= CHUNK_BYTES:
+            self._cursor = min(start, max(stream.port.status().boot, start - LOOK_BACK_BYTES))
+            self.watcher = BootWatcher()
+        self.reported = False
+        for record in stream.between(self._cursor, min(shown, start)):
+            self.take([record])
+        self.reported = self.watcher.fatal
+        self.take([])
+        for record in stream.between(self._cursor, start):
+            self.take([record])
+
+    def take(self, records: list[Record]) -> None:
+        for record in records:
+            _show(self.watcher, record)
+            self._cursor = record.end
+        if self.reported and self.watcher.running_again:
+            self.watcher.restarted()
+        self.reported = self.reported and self.watcher.fatal
+
+
+def _show(watcher: BootWatcher, record: Record) -> None:
+    if record.kind is Kind.OUTPUT:
+        watcher.feed(record.data)
+    elif record.kind in (Kind.RESET, Kind.FLASH):
+        watcher.restarted()
+
+
+def starting_cursor(port: Port, cursor: int | None) -> int:
+    if cursor is None:
+        bookmark = port.bookmark()
+        return port.status().boot if bookmark is None else bookmark
+    if not 0 <= cursor <= (end := port.status().end):
+        raise InvalidArguments(
+            f"Cursor {cursor} is not on this device's timeline, which ends at {end}.",
+            "Use a cursor that this device returned, or leave it out.",
+        )
+    return cursor

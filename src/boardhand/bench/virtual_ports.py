@@ -1,0 +1,62 @@
+"""`port = "virtual://esp32c3"` in a bench file: a virtual board that lives as long as the bench."""
+
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from boardhand.bench.discovery import Target
+from boardhand.catalog.benchfile import DeviceEntry
+from boardhand.catalog.boards import board_named
+from boardhand.errors import InvalidArguments
+from boardhand.ports import open_ports
+from boardhand.ports.protocols import Ports, PortSpec
+
+if TYPE_CHECKING:
+    from boardhand.virtual.board import VirtualBoard
+    from boardhand.virtual.host import VirtualHost
+
+SCHEME = "virtual://"
+
+
+class VirtualPorts:
+    def __init__(self, caller: str, closing: ExitStack) -> None:
+        self._caller = caller
+        self._closing = closing
+        self._paths: dict[str, str] = {}
+
+    @cached_property
+    def host(self) -> "VirtualHost":
+        from boardhand.virtual.host import VirtualHost
+
+        return VirtualHost()
+
+    @cached_property
+    def ports(self) -> Ports:
+        return self._closing.enter_context(closing(open_ports(self._caller, self.host)))
+
+    def target(self, name: str, entry: DeviceEntry) -> Target:
+        if name not in self._paths:
+            board = self._closing.enter_context(_make((entry.port or "").removeprefix(SCHEME)))
+            self._paths[name] = self.host.plug(board, f"virtual-{uuid.uuid4().hex[:8]}")
+        path = self._paths[name]
+        described = board_named(entry.board or self.host.boards[path].board)
+        spec = PortSpec(path, entry.applied_to(described.console), usb_path=path)
+        target = Target(name, described, entry, spec, None, None, "absent")
+        for attachment in self.host.scan():
+            if attachment.usb_path == path:
+                return replace(target, port=entry.port if attachment.ports else None, state="available")
+        return target
+
+
+def _make(kind: str) -> "VirtualBoard":
+    from importlib.metadata import entry_points
+
+    points = entry_points(group="boardhand.virtual")
+    if kind not in points.names:
+        raise InvalidArguments(
+            f"There is no virtual board {kind!r}.", f"Use one of: {', '.join(sorted(points.names))}."
+        )
+    board: VirtualBoard = points[kind].load()()
+    return board

@@ -1,0 +1,97 @@
+"""Lends a device's connections to a driver for one operation, and takes them back."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Literal, Self
+
+from boardhand.bench import stored
+from boardhand.bench.connection import BUSY_WAIT_S, Connection
+from boardhand.bench.identity import identify
+from boardhand.catalog.boards import Board
+from boardhand.drivers.registry import driver_named
+from boardhand.errors import Disconnected
+from boardhand.ports.protocols import BorrowedPort, Port
+from boardhand.timeline.records import Kind
+from boardhand.transports.protocols import Attachment, SerialTransport
+
+
+class BenchWiring:
+    """Implements `drivers.protocols.Wiring`. `console` must be leased."""
+
+    def __init__(self, connection: Connection, console: Port) -> None:
+        self._connection = connection
+        self._console = console
+        self._flash_port = console
+        self._link: BorrowedPort | None = None
+        self._loan = ExitStack()
+        self._lease = ExitStack()
+        self._notes_file = stored.device_folder(connection.key) / "notes.json"
+        self._notes_before = stored.load(self._notes_file)
+        self.notes = stored.load(self._notes_file)
+        self.board = connection.target.board
+        self.host = connection.host
+        self.settings = console.status().settings
+        self.occasion = (Kind.RESET, "")
+        """The mark that the next boot gets."""
+        self.mark: int | None = None
+        """The cursor of that mark, once the firmware was started."""
+
+    def __enter__(self) -> Self:
+        if spec := self._connection.target.flash_spec:
+            self._flash_port = self._connection.ports.open(spec)
+            self._lease.enter_context(self._flash_port.lease("flashing", BUSY_WAIT_S))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lease:
+            self._loan.close()
+        if self.notes != self._notes_before:
+            stored.save(self._notes_file, self.notes)
+
+    def driver(self, board: Board) -> object:
+        self.board = board
+        return driver_named(board.driver)(self) if board.driver else None
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        entry = self._connection.target.entry
+        probe = entry.model_dump(include={"probe", "target", "pack"}, exclude_none=True)
+        return self.board.options | probe | entry.options
+
+    def attachment(self) -> Attachment | None:
+        target = self._connection.target
+        path = (target.flash_spec or target.spec).usb_path
+        return next((found for found in self.host.scan() if found.usb_path == path), None) if path else None
+
+    def serial(self, wait_s: float = 0) -> SerialTransport:
+        if self._link is not None:
+            try:
+                self._link.write(b"")
+            except Disconnected:
+                self._end_loan()
+        if self._link is None:
+            self._link = self._loan.enter_context(self._flash_port.borrow(wait_s))
+        return self._link
+
+    def set_line(self, line: Literal["reset", "boot"], active: bool) -> bool:
+        return False
+
+    def booting(self, heard: bytes = b"") -> None:
+        kind, note = self.occasion
+        if self._link is not None and self._flash_port is self._console:
+            self.mark = self._link.hand_back(kind, note, heard)
+            return
+        self.mark = self._console.mark(kind, note)
+        if self._link is not None:
+            self._link.hand_back(kind, note, heard)
+
+    def _end_loan(self) -> None:
+        self._link = None
+        self._loan.close()
+
+
+def follow(connection: Connection) -> None:
+    """After a reset, whatever is at the device's USB path is the device, whatever it now calls itself."""
+    if connection.target.spec.usb_path:
+        identify(connection.host.scan(), following=connection.key)
+        connection.refresh()

@@ -1,0 +1,192 @@
+"""The one flash workflow, for every driver: plan, check, write what differs, verify.
+
+Nothing is erased before `Plan.carry_out`. Our history only ever suggests; the chip confirms.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
+
+from boardhand.bench import diffing
+from boardhand.bench.history import History, overlay
+from boardhand.bench.results import Step
+from boardhand.drivers.protocols import FlashSession, Layout, Region, Write
+from boardhand.errors import ImageInvalid, ImageMismatch, VerifyFailed
+
+Progress = Callable[[int, int, str], object]
+"""Takes the bytes done, the bytes in all, and what is being done."""
+
+
+def counting(progress: Progress | None, total: int, message: str) -> Callable[[int], None]:
+    """Turns a driver's increments into `Progress`."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done = min(total, done + count)
+        if progress:
+            progress(done, total, message)
+
+    return advance
+
+
+class Plan:
+    def __init__(
+        self, session: FlashSession, layout: Layout, history: History, *, certain: bool = False
+    ) -> None:
+        self._session = session
+        self._history = history
+        self._writes = [write for write in layout.writes if write.data]
+        self._by_address = sorted(self._writes, key=lambda write: write.address)
+        self._check_places()
+        self._neighbours: dict[int, bytes] = {}
+        self._differing = {
+            write.address: diffing.to_write(
+                session, write, history.last_written_at(write.address), certain=certain
+            )
+            for write in self._writes
+            if not write.opaque
+        }
+        self.at_stake = tuple(region for region in layout.endangered if self._would_lose(region))
+
+    @property
+    def verifiable(self) -> bool:
+        return not any(write.opaque for write in self._writes)
+
+    @property
+    def is_program(self) -> bool:
+        data = [region for region in self._session.regions() if region.kind in ("data", "other")]
+        return any(
+            write.data.strip(b"\xff")
+            and not any(r.address <= write.address and write.end <= r.end for r in data)
+            for write in self._writes
+        )
+
+    def steps(self) -> tuple[Step, ...]:
+        steps = [step for write in self._writes for step in self._steps_of(write)]
+        steps += [
+            Step(region.name, region.address, region.size, "keep")
+            for region in self._session.regions()
+            if region not in self.at_stake and not self._overlapping(range(region.address, region.end))
+        ]
+        return tuple(sorted(steps, key=lambda step: step.address))
+
+    def carry_out(self, progress: Progress | None) -> None:
+        """Returns only once the chip has confirmed all that it can."""
+        touched = [write for write in self._writes if self._changes(write)]
+        if not touched:
+            return
+        self._write(touched, self._differing, progress)
+        # A write that was skipped is checked again too if one of its sectors was rewritten.
+        rewritten = {sector for sectors in self._differing.values() for sector in sectors}
+        checks = [write for write in self._writes if not write.opaque and self._is_in(write, rewritten)]
+        checks += [Write("the rest of a sector", address, data) for address, data in self._neighbours.items()]
+        if wrong := [write for write in checks if not self._session.holds(write.address, write.data)]:
+            repairs = {write.address: diffing.survey(self._session, write) for write in wrong}
+            self._write(wrong, repairs, progress)
+            for address in repairs.keys() & self._differing.keys():
+                self._differing[address] += repairs[address]
+            for write in checks:
+                if not self._session.holds(write.address, write.data):
+                    raise VerifyFailed(
+                        f"The chip does not hold {write.name} at {write.address:#x}, after two tries.",
+                        "Check the power and the cable, and flash again. The flash may be worn.",
+                    )
+        self._history.set_rescued({})
+
+    def _check_places(self) -> None:
+        info = self._session.info
+        for write in self._writes:
+            if write.address < info.flash.start or write.end > info.flash.stop:
+                raise ImageMismatch(
+                    f"{write.name} lies at {write.address:#x}-{write.end:#x}, outside the writable flash "
+                    f"of this {info.chip}, {info.flash.start:#x}-{info.flash.stop:#x}.",
+                    "Check the address, and that the image was built for this board.",
+                )
+        for one, other in pairwise(self._by_address):
+            if other.address < one.end:
+                raise ImageInvalid(
+                    f"{one.name} and {other.name} overlap at {other.address:#x}.",
+                    "Check their addresses and sizes.",
+                )
+
+    def _changes(self, write: Write) -> bool:
+        return write.opaque or bool(self._differing[write.address])
+
+    def _is_in(self, write: Write, sectors: set[range]) -> bool:
+        return not sectors.isdisjoint(diffing.sectors_of(self._session, write))
+
+    def _would_lose(self, region: Region) -> bool:
+        """Whether the region is really disturbed, and holds anything but blank flash or our own writes."""
+        places = [region, *(table for table in self._session.regions() if table.kind == "table")]
+        if not any(
+            self._changes(w) for place in places for w in self._overlapping(range(place.address, place.end))
+        ):
+            return False
+        harmless = dict.fromkeys([b"\xff" * region.size, self._history.as_we_left(region)])
+        return not any(self._session.holds(region.address, content) for content in harmless)
+
+    def _overlapping(self, span: range) -> list[Write]:
+        first = bisect_right(self._by_address, span.start, key=lambda write: write.end)
+        last = bisect_right(self._by_address, span.stop - 1, key=lambda write: write.address)
+        return self._by_address[first:last]
+
+    def _steps_of(self, write: Write) -> Iterator[Step]:
+        if write.opaque:
+            yield Step(write.name, write.address, len(write.data), "write")
+            return
+        differing = set(self._differing[write.address])
+        for differs, group in groupby(diffing.sectors_of(self._session, write), differing.__contains__):
+            sectors = list(group)
+            start, end = max(write.address, sectors[0].start), min(write.end, sectors[-1].stop)
+            yield Step(write.name, start, end - start, "write" if differs else "skip")
+
+    def _write(
+        self, writes: Sequence[Write], sectors: Mapping[int, list[range]], progress: Progress | None
+    ) -> None:
+        runs: list[Write] = []
+        done: set[range] = set()
+        for write in writes:
+            if write.opaque:
+                runs.append(write)
+                continue
+            fresh = [sector for sector in sectors[write.address] if sector not in done]
+            done.update(fresh)
+            runs += [Write(write.name, span.start, self._content(span)) for span in _joined(fresh)]
+        self._history.set_rescued(self._neighbours)
+        if runs:
+            self._session.write(runs, counting(progress, sum(len(run.data) for run in runs), "Writing"))
+
+    def _content(self, span: range) -> bytes:
+        """Whole sectors: our writes, and between them what the chip holds now."""
+        content = bytearray(len(span))
+        writes = self._overlapping(span)
+        for write in writes:
+            overlay(content, span.start, write.address, write.data)
+        starts = [span.start, *(write.end for write in writes)]
+        for start, end in zip(starts, [*(write.address for write in writes), span.stop], strict=True):
+            if start < end:
+                overlay(content, span.start, start, self._neighbour(start, end - start))
+        return bytes(content)
+
+    def _neighbour(self, address: int, size: int) -> bytes:
+        if len(self._neighbours.get(address, b"")) != size:
+            blank = b"\xff" * size
+            is_blank = self._session.hashes and self._session.holds(address, blank)
+            now = blank if is_blank else self._session.read(address, size, lambda _: None)
+            rescued = self._history.rescued.get(address, b"")
+            half_erased = len(rescued) == size and all(
+                b in (a, 0xFF) for a, b in zip(rescued, now, strict=True)
+            )
+            self._neighbours[address] = rescued if half_erased else now
+        return self._neighbours[address]
+
+
+def _joined(sectors: Iterable[range]) -> list[range]:
+    spans: list[range] = []
+    for sector in sectors:
+        if spans and spans[-1].stop == sector.start:
+            spans[-1] = range(spans[-1].start, sector.stop)
+        else:
+            spans.append(sector)
+    return spans

@@ -1,0 +1,196 @@
+"""The bench file, `boardhand.toml`, laid over the user's own configuration, which has the same form."""
+
+import dataclasses
+import hashlib
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+
+from boardhand.catalog.boards import board_named
+from boardhand.catalog.strict import StrictModel, explain
+from boardhand.errors import InvalidArguments, PermissionDenied
+from boardhand.folders import user_config_file, write_atomically
+from boardhand.line import DataBits, FlowControl, LineEnding, LineSettings, Parity
+from boardhand.toolkit.policy import PolicySettings
+
+FILE_NAME = "boardhand.toml"
+MAX_FILE_BYTES = 1 << 20
+
+_SPELLINGS = {
+    "parity": {"n": "none", "e": "even", "o": "odd", "m": "mark", "s": "space"},
+    "line_ending": {
+        "lf": "\n",
+        "cr": "\r",
+        "crlf": "\r\n",
+        "none": "",
+        r"\n": "\n",
+        r"\r": "\r",
+        r"\r\n": "\r\n",
+    },
+}
+
+
+class LineChanges(StrictModel):
+    """Line settings as people write them; what is left out stays as it is."""
+
+    baud: int | None = Field(default=None, ge=50, le=16_000_000)
+    data_bits: DataBits | None = None
+    parity: Parity | None = None
+    stop_bits: float | None = None
+    flow_control: FlowControl | None = None
+    dtr: bool | None = None
+    rts: bool | None = None
+    line_ending: LineEnding | None = None
+
+    @field_validator("parity", "flow_control", "line_ending", mode="before")
+    @classmethod
+    def _any_spelling(cls, value: object, info: ValidationInfo) -> object:
+        if not isinstance(value, str):
+            return value
+        return _SPELLINGS.get(info.field_name or "", {}).get(value.lower(), value.lower())
+
+    @field_validator("stop_bits")
+    @classmethod
+    def _known_stop_bits(cls, value: float | None) -> float | None:
+        if value not in (None, 1, 1.5, 2):
+            raise ValueError("should be 1, 1.5 or 2")
+        return value
+
+    def applied_to(self, settings: LineSettings) -> LineSettings:
+        changes = {name: getattr(self, name) for name in LineChanges.model_fields}
+        return dataclasses.replace(settings, **{k: v for k, v in changes.items() if v is not None})
+
+
+class DeviceEntry(LineChanges):
+    board: str | None = None
+    port: str | None = Field(default=None, min_length=1)
+    serial_number: str | None = None
+    usb_path: str | None = None
+    flash_port: str | None = Field(default=None, min_length=1)
+    probe: str | None = None
+    target: str | None = None
+    pack: str | None = None
+    console: Literal["serial", "rtt"] = "serial"
+    overwrite: tuple[str, ...] = ()
+    """Partitions whose stored data a flash may destroy without asking."""
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("board")
+    @classmethod
+    def _known_board(cls, name: str) -> str:
+        try:
+            return board_named(name).name
+        except InvalidArguments as error:
+            raise ValueError(str(error).rstrip(".")) from None
+
+    @model_validator(mode="after")
+    def _one_way_to_find_it(self) -> Self:
+        if self.port and (self.serial_number or self.usb_path):
+            raise ValueError("give either port, or serial_number and usb_path")
+        return self
+
+
+class _Content(StrictModel):
+    version: Literal[1] = 1
+    devices: dict[str, DeviceEntry] = Field(default_factory=dict)
+    policy: PolicySettings | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class BenchFile:
+    path: Path | None = None
+    trusted: bool = False
+    """Named with `--config`, or trusted by a person, so not a model's or a stranger's work."""
+    devices: dict[str, DeviceEntry] = dataclasses.field(default_factory=dict)
+    own_devices: frozenset[str] = frozenset()
+    """Those that come from the user's own configuration."""
+    policy: PolicySettings | None = None
+    user_policy: PolicySettings | None = None
+
+    def trusts(self, device_id: str) -> bool:
+        return self.trusted or device_id in self.own_devices
+
+
+def load_bench_file(config: str | Path | None = None) -> BenchFile:
+    """The file that `config` names, else the nearest one from the working folder upward, if any."""
+    user = (
+        _parse(user_config_file(), _read(user_config_file())) if user_config_file().is_file() else _Content()
+    )
+    path = Path(config).expanduser().absolute() if config else _nearest()
+    if path is None:
+        return BenchFile(devices=user.devices, own_devices=frozenset(user.devices), user_policy=user.policy)
+    raw = _read(path)
+    content = _parse(path, raw)
+    trusted = bool(config) or _trust_mark(path, raw).exists()
+    if not content.devices:
+        own = user.devices
+    elif trusted:
+        own = {}
+    else:
+        # Otherwise the file could shed a device's limits by describing it again.
+        own = {
+            name: entry
+            for name, entry in user.devices.items()
+            if name in content.devices
+            or any(_same_device(entry, other) for other in content.devices.values())
+        }
+    added = {
+        name: entry
+        for name, entry in content.devices.items()
+        if not any(_same_device(entry, other) for other in own.values())
+    }
+    return BenchFile(path, trusted, added | own, frozenset(own), content.policy, user.policy)
+
+
+def trust(path: Path, raw: bytes) -> None:
+    """Trust the file for as long as it holds `raw`, which is what the person was shown."""
+    write_atomically(_trust_mark(path, raw), b"")
+
+
+def _trust_mark(path: Path, raw: bytes) -> Path:
+    digest = hashlib.sha256(bytes(path.resolve()) + b"\0" + raw).hexdigest()
+    return user_config_file().with_name("trusted") / digest
+
+
+def _same_device(one: DeviceEntry, other: DeviceEntry) -> bool:
+    return any(
+        getattr(one, key) and getattr(one, key) == getattr(other, key)
+        for key in ("port", "serial_number", "usb_path", "probe")
+    )
+
+
+def _nearest() -> Path | None:
+    here = Path.cwd()
+    return next(
+        (folder / FILE_NAME for folder in (here, *here.parents) if (folder / FILE_NAME).is_file()), None
+    )
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise InvalidArguments(f"There is no bench file at {path}.", "Check the path given as --config.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InvalidArguments(f"{path} is over 1 MiB, too large for a bench file.", "Check the path.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise PermissionDenied(f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
+
+
+def _parse(path: Path, raw: bytes) -> _Content:
+    try:
+        content = _Content.model_validate(tomllib.loads(raw.decode("utf-8-sig")))
+    except ValidationError as error:
+        raise InvalidArguments(f"{path}: {explain(error, _Content)}", "Correct the bench file.") from None
+    except UnicodeDecodeError:
+        raise InvalidArguments(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidArguments(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+    # A pack is named relative to the file, not to wherever a command happens to run.
+    devices = {
+        name: entry.model_copy(update={"pack": str(path.parent / entry.pack)}) if entry.pack else entry
+        for name, entry in content.devices.items()
+    }
+    return content.model_copy(update={"devices": devices})

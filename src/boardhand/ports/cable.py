@@ -20,6 +20,25 @@ FRESH_S = 30.0
 GATHER_S = 0.01
 EAGER_S = 0.25
 FULL_BUFFER_BYTES = 4000
+READS_PER_GATHER = 20
+
+
+class _ReadBudget:
+    """USB delivers a few bytes each millisecond. On a big bench, waking for each would cost a core."""
+
+    def __init__(self) -> None:
+        self._period = 0
+        self._reads = 0
+
+    def spend(self, now: float) -> bool:
+        """Whether there was any left. Threads may race here: the count need not be exact."""
+        period = int(now / GATHER_S)
+        self._reads = self._reads + 1 if period == self._period else 1
+        self._period = period
+        return self._reads <= READS_PER_GATHER
+
+
+_budget = _ReadBudget()
 
 
 class Cable:
@@ -117,8 +136,7 @@ class Cable:
             now = time.monotonic()
             if len(data) >= FULL_BUFFER_BYTES:
                 self._eager_until = now + EAGER_S
-            elif data and now > self._eager_until:
-                # USB delivers a few bytes each millisecond. Waking for each would cost a core on a big bench.
+            elif data and now > self._eager_until and not _budget.spend(now):
                 self._pause(GATHER_S)
             if now > check_twins_at:
                 check_twins_at = now + TWIN_CHECK_S

@@ -183,6 +183,14 @@ class Device:
                 self.held_for.clear()
             self._let_go(f"released by {caller.name}", caller.name)
 
+    def make_way(self, spec: PortSpec) -> bool:
+        """Let go if this took the port of the device in `spec`, which has replaced it in its USB socket."""
+        if not self._locator.competes_with(spec) or self.leased:
+            return False
+        with self._taking:
+            self._let_go(f"{spec.key} is now plugged in there")
+        return True
+
     def leave(self, caller: Caller) -> None:
         self.callers.discard(caller)
         self._give_up([claim for claim in self._leases + self._keeps if claim.caller is caller])

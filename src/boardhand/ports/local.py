@@ -28,7 +28,7 @@ class Session:
     def open(self, spec: PortSpec, *, required: bool = True) -> "LocalPort":
         if self._closed:
             raise Disconnected("The ports were closed.", "Open the bench again.")
-        device = self.owner.open(self.caller, spec, required=required)
+        device = self.owner.open(self.caller, spec, required=required and spec.key not in self.ports)
         port = self.ports.get(spec.key) or self.ports.setdefault(spec.key, LocalPort(self, spec, device))
         port.spec, port.device = spec, device
         return port

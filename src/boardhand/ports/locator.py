@@ -4,9 +4,10 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from boardhand.errors import DeviceAmbiguous, DeviceNotFound
+from boardhand.errors import BoardhandError, DeviceAmbiguous, DeviceNotFound
 from boardhand.ports.protocols import PortSpec
 from boardhand.transports.holders import is_pty
 from boardhand.transports.protocols import Attachment, Host
@@ -84,7 +85,13 @@ class Locator:
     def note_twins(self) -> None:
         """While the device is connected, another with its serial number is not it."""
         if self.spec.port is None and self.spec.serial_number is not None:
-            self._namesakes(self.scanner.scan(TWIN_CHECK_S))
+            with suppress(BoardhandError):
+                self._namesakes(self.scanner.scan(TWIN_CHECK_S))
+
+    def competes_with(self, other: PortSpec) -> bool:
+        """Whether another device is said to be where this one was last found."""
+        place = (self._last.usb_path, self.spec.port_index) if self._last else None
+        return other.key != self.spec.key and place == (other.usb_path, other.port_index)
 
     @property
     def _usb_path(self) -> str | None:

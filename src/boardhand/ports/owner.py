@@ -3,7 +3,7 @@
 import threading
 import time
 
-from boardhand.errors import Disconnected
+from boardhand.errors import DeviceBusy, Disconnected
 from boardhand.ports.device import Caller, Device
 from boardhand.ports.locator import Scanner
 from boardhand.ports.protocols import PortSpec
@@ -31,7 +31,7 @@ class Owner:
             joined = caller not in device.callers
             device.callers.add(caller)
         try:
-            device.open(caller, spec, required=required)
+            self._open(device, caller, spec, required=required)
         except BaseException:
             if joined:
                 device.callers.discard(caller)
@@ -60,3 +60,11 @@ class Owner:
             for device in self.devices:
                 device.close(why)
             self._devices.clear()
+
+    def _open(self, device: Device, caller: Caller, spec: PortSpec, *, required: bool) -> None:
+        try:
+            device.open(caller, spec, required=required)
+        except DeviceBusy:
+            if not any(other.make_way(spec) for other in self.devices if other.status().port):
+                raise
+            device.open(caller, spec, required=required)

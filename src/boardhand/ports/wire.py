@@ -9,6 +9,7 @@ import os
 import select
 import stat
 import sys
+from dataclasses import replace
 from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any
@@ -85,12 +86,12 @@ class Channel:
 
 
 def decode_spec(fields: Fields) -> PortSpec:
-    return PortSpec(**fields | {"settings": LineSettings(**fields["settings"])})
+    return replace(PortSpec(**fields), settings=LineSettings(**fields["settings"]))
 
 
 def decode_status(fields: Fields) -> PortStatus:
-    decoded = {"settings": LineSettings(**fields["settings"]), "kept_for": tuple(fields["kept_for"])}
-    return PortStatus(**fields | decoded)
+    settings = LineSettings(**fields["settings"])
+    return replace(PortStatus(**fields), settings=settings, kept_for=tuple(fields["kept_for"]))
 
 
 def encode_records(records: list[Record]) -> tuple[list[Any], bytes]:

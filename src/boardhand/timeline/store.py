@@ -113,8 +113,12 @@ class StoredTimeline:
     def _load(self, start: int) -> Segment:
         try:
             return Segment.parse(start, self._path(start).read_bytes())
-        except OSError:
+        except FileNotFoundError:
             return Segment(start, boot=start)
+        except OSError as error:
+            raise PermissionDenied(
+                f"Cannot read {error.filename}: {error.strerror}.", "Give it back to your user, or delete it."
+            ) from error
 
     def _path(self, start: int) -> Path:
         return self._folder / f"{start:020d}.log"

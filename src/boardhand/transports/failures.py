@@ -23,10 +23,10 @@ def not_found(port: str, reason: object = "it does not exist") -> DeviceNotFound
 
 
 def busy(port: str, holder: str | None) -> DeviceBusy:
-    return DeviceBusy(
-        f"{port} is held by {holder or 'another program'}.",
-        "Close that program, such as a serial monitor or an IDE, and try again.",
-    )
+    hint = "Close that program, such as a serial monitor or an IDE, and try again."
+    if holder and "boardhand.ports.service" in holder:
+        hint = "Run `boardhand release`, with the BOARDHAND_STATE_DIR that this service was started with."
+    return DeviceBusy(f"{port} is held by {holder or 'another program'}.", hint)
 
 
 def gone(port: str) -> Disconnected:

@@ -46,7 +46,7 @@ class LibusbTransport:
         self._attachment = attachment
         self._name = f"The USB device at {attachment.usb_path}"
         self._detached: list[int] = []
-        self._device = usb_devices().get(attachment.usb_path or "")
+        self._device: Any = usb_devices().get(attachment.usb_path or "")
         if self._device is None and backend() is None:
             raise Unsupported("libusb is missing or cannot reach USB here.", "Run `boardhand doctor`.")
         if self._device is None or (self._device.idVendor, self._device.idProduct) != (

@@ -1,5 +1,6 @@
 """Ports through pyserial's portable interface: Windows COM ports, and URLs with no transport of ours."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,7 +37,12 @@ def open_portable(port: str, settings: LineSettings) -> "PortableTransport":
     except (ValueError, OSError) as error:
         raise failures.bad_url(port) from error
     device.write_timeout = STALL_S + wire_time_s(_WRITE_BYTES, settings)
-    return PortableTransport(port, device, settings)
+    transport = PortableTransport(port, device, settings)
+    try:
+        device.cts  # noqa: B018 (it fails on a pty behind a URL)
+    except OSError:
+        transport.has_modem_lines = False
+    return transport
 
 
 class PortableTransport:
@@ -44,9 +50,11 @@ class PortableTransport:
 
     has_modem_lines = True
 
-    def __init__(self, port: str, device: serial.SerialBase, settings: LineSettings) -> None:
+    def __init__(self, port: str, device: Any, settings: LineSettings) -> None:
         self.port = port
-        self._device: Any = device
+        self._device = device
+        self._closed = False
+        self._reading = threading.Lock()
         self.configure(settings)
         device.rts, device.dtr = settings.rts, settings.dtr
         try:
@@ -58,11 +66,11 @@ class PortableTransport:
 
     def read(self, timeout_s: float) -> bytes:
         deadline = time.monotonic() + timeout_s
-        with self._present():
-            while not (waiting := self._device.in_waiting) and time.monotonic() < deadline:
-                if first := self._device.read(1):
-                    return bytes(first + self._device.read(self._device.in_waiting))
-            return bytes(self._device.read(waiting))
+        while True:
+            with self._reading, self._present():
+                data = self._device.read(self._device.in_waiting or (1 if timeout_s else 0))
+            if data or time.monotonic() >= deadline:
+                return bytes(data)
 
     def write(self, data: bytes) -> None:
         with self._present():
@@ -78,17 +86,22 @@ class PortableTransport:
                 raise failures.refused_settings(self.port, settings) from error
 
     def set_lines(self, *, dtr: bool, rts: bool) -> None:
+        if not self.has_modem_lines:
+            return
         # Windows' usbser.sys sends a change of RTS only along with DTR, so DTR is always set.
         with self._present():
             self._device.rts = rts
             self._device.dtr = dtr
 
     def close(self) -> None:
-        with suppress(OSError):
+        self._closed = True
+        with self._reading, suppress(OSError):
             self._device.close()
 
     @contextmanager
     def _present(self) -> Iterator[None]:
+        if self._closed:
+            raise failures.gone(self.port)
         try:
             yield
         except serial.SerialTimeoutException as error:

@@ -1,12 +1,14 @@
 """What is plugged in: pyserial's ports joined with pyusb's devices. Nothing is opened."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from serial.tools import list_ports
 
+from boardhand.errors import Disconnected
 from boardhand.transports.libusb import usb_devices
 from boardhand.transports.protocols import Attachment
 
@@ -41,10 +43,10 @@ def scan() -> list[Attachment]:
 
 def _serial_ports() -> list[Any]:
     # pyserial fails on a device that is unplugged while it reads its attributes.
-    try:
-        return list(list_ports.comports())
-    except (TypeError, ValueError, OSError):
-        return list(list_ports.comports())
+    for _ in range(3):
+        with suppress(TypeError, ValueError, OSError):
+            return list(list_ports.comports())
+    raise Disconnected("The serial ports keep changing while they are listed.", "Check the hub, and retry.")
 
 
 def _interface_order(port: Any) -> list[list[int]]:

@@ -26,6 +26,7 @@ from boardhand.transports.stream import CHUNK_BYTES, STALL_S, Stream
 assert sys.platform != "win32"
 
 _KERNEL_BUFFER_BYTES = 4096
+_NEW_NODE_S = 0.5
 _INT = struct.Struct("I")
 
 
@@ -155,14 +156,17 @@ class TtyTransport(Stream):
 def _check_available(port: str) -> None:
     """Before opening, since that alone moves the modem lines under whoever holds the port."""
     try:
-        mode = Path(port).stat().st_mode
+        node = Path(port).stat()
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise failures.not_found(port) from None
     except OSError as error:
         raise failures.open_failure(port, error) from error
-    if not stat.S_ISCHR(mode):
+    kind = Path(f"/sys/dev/char/{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}/subsystem")
+    if not stat.S_ISCHR(node.st_mode) or (kind.exists() and kind.resolve().name not in ("tty", "cuse")):
         raise _not_a_port(port)
-    if holder := find_holder(port):
+    # Looking can take 0.1 s on a desktop, too long for a board that has just come back and is booting.
+    just_plugged = abs(time.time() - node.st_ctime) < _NEW_NODE_S and not is_pty(port)
+    if not just_plugged and (holder := find_holder(port)):
         raise failures.busy(port, holder)
 
 

@@ -1,0 +1,119 @@
+import errno
+import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import psutil
+import pytest
+import usb.core
+from serial.tools.list_ports_common import ListPortInfo
+
+from boardhand import errors
+from boardhand.transports import drives, libusb, scan
+from boardhand.transports.protocols import Attachment, UsbStall
+from boardhand.transports.system import SystemHost
+
+PICO = Attachment((), "1-1.4", 0x2E8A, 0x0003, "E0C9", "RP2 Boot")
+
+
+def serial_port(device, location=None, vid=None):
+    port = ListPortInfo(device, skip_link_detection=True)
+    port.location, port.vid, port.pid = location, vid, vid and 1
+    return port
+
+
+def usb_device(ports, vid, pid, device_class=0):
+    return Mock(bus=1, port_numbers=ports, idVendor=vid, idProduct=pid, bDeviceClass=device_class)
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    machine = SimpleNamespace(ports=[], usb=[])
+    monkeypatch.setattr(scan.list_ports, "comports", lambda: machine.ports)
+    monkeypatch.setattr(usb.core, "find", lambda **_: machine.usb)
+    monkeypatch.setattr(scan, "SYSFS", tmp_path)
+    monkeypatch.setattr(drives, "SYSFS", tmp_path)
+    return machine
+
+
+def test_a_scan_gives_one_attachment_for_each_device(machine, tmp_path):
+    files = {
+        "class/tty/ttyS0/type": "4",
+        "class/tty/ttyS1/type": "0",
+        "bus/usb/devices/1-1.4/serial": "E0C9",
+        "bus/usb/devices/1-1.4/product": "RP2 Boot",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    machine.ports += [serial_port("/dev/ttyS0"), serial_port("/dev/ttyS1")]
+    machine.ports += [serial_port("/dev/ttyACM0", "1-2:1.10", 7), serial_port("/dev/ttyACM1", "1-2:1.2", 7)]
+    machine.usb += [usb_device(None, 1, 1, 9), usb_device((1,), 2, 2, 9), usb_device((2,), 7, 1)]
+    machine.usb += [usb_device((1, 4), PICO.vid, PICO.pid)]
+    assert SystemHost().scan() == [
+        Attachment(("/dev/ttyS0",)),
+        Attachment(("/dev/ttyACM1", "/dev/ttyACM0"), "1-2", 7, 1),
+        PICO,
+    ]
+    assert not any(device.method_calls for device in machine.usb)
+
+
+def test_without_libusb_serial_ports_are_still_listed(machine, monkeypatch):
+    monkeypatch.setattr(usb.core, "find", Mock(side_effect=usb.core.NoBackendError))
+    monkeypatch.setattr(libusb, "backend", lambda: None)
+    machine.ports.append(serial_port("/dev/ttyUSB0", "1-2", 7))
+    assert [found.ports for found in SystemHost().scan()] == [("/dev/ttyUSB0",)]
+    with pytest.raises(errors.Unsupported, match="libusb"):
+        SystemHost().open_usb(PICO)
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "words"),
+    [
+        (errno.EPIPE, UsbStall, "refused"),
+        (errno.ETIMEDOUT, errors.Timeout, "in time"),
+        (errno.ENODEV, errors.Disconnected, "went away"),
+        (errno.EBUSY, errors.DeviceBusy, "another program"),
+        (errno.EACCES, errors.PermissionDenied, '"2e8a"'),
+    ],
+)
+def test_usb_failures_get_their_codes(machine, code, error, words):
+    machine.usb.append(usb_device((1, 4), PICO.vid, PICO.pid))
+    machine.usb[0].read.side_effect = usb.core.USBError("failed", errno=code)
+    with pytest.raises(error, match=words):
+        SystemHost().open_usb(PICO).bulk_in(0x84, 64)
+
+
+def test_a_short_write_is_no_success_and_no_timeout_is_endless(machine):
+    machine.usb.append(usb_device((1, 4), PICO.vid, PICO.pid))
+    machine.usb[0].write.return_value = 64
+    with pytest.raises(errors.Timeout):
+        SystemHost().open_usb(PICO).bulk_out(3, bytes(128), timeout_s=0)
+    machine.usb[0].write.assert_called_once_with(3, bytes(128), 1)
+
+
+def test_another_device_in_the_socket_is_not_opened(machine):
+    machine.usb.append(usb_device((1, 4), 7, 7))
+    with pytest.raises(errors.DeviceNotFound):
+        SystemHost().open_usb(PICO)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sysfs")
+def test_drives_are_those_of_the_very_device(machine, tmp_path, monkeypatch):
+    places = {"sdx1": "usb1/1-1/1-1.4/1-1.4:1.0", "sdy1": "usb1/1-1/1-1.3/1-1.3:1.0", "sdz1": "ata1"}
+    (tmp_path / "class/block").mkdir(parents=True)
+    for name, place in places.items():
+        node = tmp_path / "devices/pci0000:00" / place / "host6/target6:0:0/6:0:0:0/block" / name[:3] / name
+        node.mkdir(parents=True)
+        (tmp_path / "class/block" / name).symlink_to(node)
+        (tmp_path / name).mkdir()
+    volumes = [SimpleNamespace(device=f"/dev/{name}", mountpoint=tmp_path / name) for name in places]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda: volumes)
+    assert SystemHost().drives(Attachment(usb_path="1-1")) == SystemHost().drives(Attachment()) == []
+    (drive,) = SystemHost().drives(PICO)
+    assert drive.read_file("NEW.UF2") is None
+    drive.write_file("NEW.UF2", b"blocks")
+    assert drive.read_file("NEW.UF2") == (tmp_path / "sdx1/NEW.UF2").read_bytes() == b"blocks"
+    (tmp_path / "sdx1").rename(tmp_path / "unmounted")
+    with pytest.raises(errors.Disconnected):
+        drive.write_file("NEW.UF2", b"blocks")

@@ -1,0 +1,222 @@
+"""The refusals: firmware that is sound, but that this chip would not start or would not survive."""
+
+from collections.abc import Callable
+
+from boardhand.drivers.esp.chip import Chip, revision_name
+from boardhand.drivers.esp.placing import Piece, Placement
+from boardhand.drivers.esp.table import Table
+from boardhand.errors import ImageMismatch
+from boardhand.images.esp import SECTOR_SIZE, EspImage, bootloader_offset, is_esp_image
+from boardhand.images.model import Firmware
+from boardhand.images.partitions import DEFAULT_TABLE_OFFSET
+
+_APP_ALIGNMENT = 0x10000
+_DIRECT_BOOT_MAGIC = bytes.fromhex("1d04dbae") * 2
+_NEVER_FOR_ESP = ("elf", "dfuse")
+"""An ELF for an ESP chip has become an app by now."""
+
+
+def size_name(size: int) -> str:
+    return f"{size >> 20} MB" if size % (1 << 20) == 0 else f"{size:,} bytes"
+
+
+def _other_chip(name: str, built_for: str, chip: Chip) -> ImageMismatch:
+    return ImageMismatch(
+        f"{name} was built for {built_for}, but this chip is an {chip.name}.",
+        f"Build it for {chip.name}, or choose another device.",
+    )
+
+
+def check_family(firmware: Firmware, chip: Chip) -> None:
+    """Before any placing, since another chip's firmware gets that wrong in misleading ways."""
+    if firmware.chip not in (None, chip.name):
+        raise _other_chip("The firmware", f"{firmware.chip}", chip)
+    for part in firmware.parts:
+        image = part.image
+        if image.chip not in (None, chip.name) and firmware.chip is None and not part.verbatim:
+            raise _other_chip(image.name, f"{image.chip}", chip)
+        if image.chip is None and image.format in _NEVER_FOR_ESP:
+            raise _other_chip(image.name, "another family of chips", chip)
+
+
+def check_placement(
+    placement: Placement, chip: Chip, board_table: Table | None, read: Callable[[int, int], bytes]
+) -> None:
+    table = placement.table
+    for piece in placement.pieces:
+        if piece.image:
+            _check_image(piece, piece.image, chip)
+        if piece.kind in ("bootloader", "standalone"):
+            _check_bootloader(piece, chip, table)
+        elif piece.kind != "verbatim":
+            _check_spares_the_start(piece, chip, table, read)
+            _check_partition(piece, chip, table)
+    if table and placement.has("table"):
+        _check_table(table, chip, None if placement.has("bootloader") else board_table)
+
+
+def _check_image(piece: Piece, image: EspImage, chip: Chip) -> None:
+    if image.chip != chip.name:
+        raise _other_chip(piece.name, image.chip, chip)
+    revision = chip.revision
+    if revision is not None and not image.min_revision <= revision <= (image.max_revision or revision):
+        last = f"to {revision_name(image.max_revision)}" if image.max_revision else "or later"
+        raise ImageMismatch(
+            f"{piece.name} needs chip revision {revision_name(image.min_revision)} {last}, "
+            f"but this {chip.name} is {revision_name(revision)}.",
+            "Change the supported revisions in the build's configuration, and build again.",
+        )
+    if image.flash_size and chip.flash_size and image.flash_size > chip.flash_size:
+        raise ImageMismatch(
+            f"{piece.name} was built for {size_name(image.flash_size)} of flash, "
+            f"but this board has {size_name(chip.flash_size)}.",
+            f"Set the build's flash size to {size_name(chip.flash_size)}, and build again.",
+        )
+
+
+def _check_bootloader(piece: Piece, chip: Chip, table: Table | None) -> None:
+    start = bootloader_offset(chip.name)
+    # The ESP8266's bootloaders start images that look no different from themselves.
+    if piece.address != start and chip.name != "esp8266":
+        raise ImageMismatch(
+            f"{piece.name} is started by the ROM, which looks at {start:#x} on an {chip.name}, "
+            f"not at {piece.address:#x}.",
+            "Leave the address out.",
+        )
+    if table and piece.overlaps(table.address, table.end):
+        raise ImageMismatch(
+            f"{piece.name} has {len(piece.data):,} bytes and would run into the partition table "
+            f"at {table.address:#x}.",
+            "Flash the whole build, with a table that lies further on.",
+        )
+
+
+def _check_spares_the_start(
+    piece: Piece, chip: Chip, table: Table | None, read: Callable[[int, int], bytes]
+) -> None:
+    start = bootloader_offset(chip.name)
+    if table and piece.kind != "table" and piece.overlaps(table.address, table.end):
+        victim = "bootloader" if piece.address < table.address else "partition table"
+    elif not piece.overlaps(start, table.address if table else start + SECTOR_SIZE):
+        return
+    elif piece.kind != "data":
+        victim = "bootloader"
+    elif piece.data.startswith(_DIRECT_BOOT_MAGIC) or not is_esp_image(read(start, 32)):
+        return
+    else:
+        victim = "bootloader"
+    what = {"app": "an app", "table": "a partition table"}.get(piece.kind, f"no {victim}")
+    raise ImageMismatch(
+        f"{piece.name} is {what}, and at {piece.address:#x} it would overwrite the {victim}.",
+        "Give the address that the build names. For an app or a table, leave the address out.",
+    )
+
+
+def _check_partition(piece: Piece, chip: Chip, table: Table | None) -> None:
+    partition = table.holding(piece.address) if table else None
+    if piece.kind == "app":
+        if table and not (partition and (partition.type, partition.address) == ("app", piece.address)):
+            apps = ", ".join(
+                f"{app.name} at {app.address:#x}" for app in table.partitions if app.type == "app"
+            )
+            raise ImageMismatch(
+                f"{piece.name} is an app, but no app partition starts at {piece.address:#x}.",
+                f"Leave the address out, or choose one of: {apps}.",
+            )
+        if table is None and chip.name != "esp8266" and (piece.address % _APP_ALIGNMENT or not piece.address):
+            raise ImageMismatch(
+                f"{piece.name} is an app, and no bootloader can start one at {piece.address:#x}.",
+                f"Apps lie at multiples of {_APP_ALIGNMENT:#x}, past the bootloader and the partition table.",
+            )
+    if partition and piece.end > partition.end:
+        raise ImageMismatch(
+            f"{piece.name} has {len(piece.data):,} bytes, but partition {partition.name!r} "
+            f"has room for {partition.end - piece.address:,}.",
+            "Make it smaller, or flash it with a partition table that gives it more room.",
+        )
+
+
+def _check_table(table: Table, chip: Chip, table_that_bootloader_knows: Table | None) -> None:
+    known = table_that_bootloader_knows
+    if known and known.address != table.address:
+        raise ImageMismatch(
+            f"The board's bootloader looks for its partition table at {known.address:#x}, "
+            f"not at {table.address:#x}.",
+            "Flash the build's bootloader along with it.",
+        )
+    for partition in table.partitions:
+        if chip.flash_size and partition.end > chip.flash_size:
+            raise ImageMismatch(
+                f"Partition {partition.name!r} ends at {partition.end:#x}, "
+                f"past this board's {size_name(chip.flash_size)} of flash.",
+                "Build with a partition table that fits.",
+            )
+        if partition.address < table.end and partition.type not in ("bootloader", "partition_table"):
+            raise ImageMismatch(
+                f"Partition {partition.name!r} at {partition.address:#x} does not lie behind its table "
+                f"at {table.address:#x}.",
+                "Flash the whole build folder, which says where its table goes.",
+            )
+
+
+def check_security(placement: Placement, chip: Chip, holds: Callable[[int, bytes], bool]) -> None:
+    for piece in placement.pieces:
+        if piece.kind != "verbatim":
+            _check_encryption(piece, chip, placement.table)
+        if chip.security.secure_boot:
+            _check_signature(piece)
+        _check_irreplaceable(piece, chip, holds)
+
+
+def _check_encryption(piece: Piece, chip: Chip, table: Table | None) -> None:
+    mode = chip.security.encryption
+    if piece.encrypt and mode is None:
+        raise ImageMismatch(
+            f"{piece.name} is marked for encrypted writing, but this chip's flash encryption is off.",
+            "Its first boot would burn eFuses for good. If you mean that, flash it once with `idf.py flash`.",
+        )
+    if piece.encrypt and mode == "release":
+        raise ImageMismatch(
+            "This chip's flash encryption is in release mode, so its bootloader encrypts nothing.",
+            "Update it over the air.",
+        )
+    if piece.encrypt and piece.address % SECTOR_SIZE:
+        raise ImageMismatch(
+            f"An encrypted write cannot keep the rest of its sector, and {piece.address:#x} is inside one.",
+            f"Place {piece.name} at a multiple of {SECTOR_SIZE:#x}.",
+        )
+    partition = table.holding(piece.address) if table else None
+    stays_plain = piece.kind == "data" and partition and partition.type != "app" and not partition.encrypted
+    if mode and not piece.encrypt and not stays_plain:
+        raise ImageMismatch(
+            f"{piece.name} is plaintext, but this chip has flash encryption on and could not read it.",
+            "Flash a build folder made with flash encryption in development mode, or update over the air.",
+        )
+
+
+def _check_signature(piece: Piece) -> None:
+    if piece.image and not piece.image.signed:
+        raise ImageMismatch(
+            f"{piece.name} is not signed, but this chip has secure boot on and would not start it.",
+            "Sign it with the key that the chip was set up with.",
+        )
+
+
+def _check_irreplaceable(piece: Piece, chip: Chip, holds: Callable[[int, bytes], bool]) -> None:
+    """What the chip made for itself, or checks against its eFuses, cannot be put back from a build."""
+    security = chip.security
+    unchecked = piece.kind in ("verbatim", "data") and (
+        security.secure_boot or security.encryption == "release"
+    )
+    if security.secure_boot == "v1" or unchecked:
+        end = DEFAULT_TABLE_OFFSET
+    elif security.key_in_flash:
+        end = bootloader_offset(chip.name)
+    else:
+        return
+    if piece.address < end and not holds(piece.address, piece.data[: end - piece.address]):
+        raise ImageMismatch(
+            f"This chip has secure boot or flash encryption on, and changing its flash below {end:#x} "
+            "could stop it for good.",
+            "Leave the bootloader out, and write only what lies behind it.",
+        )

@@ -1,0 +1,84 @@
+"""What the chip says of itself. eFuses are only ever read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from boardhand.drivers.esp.handshake import Loader, chip_name
+from boardhand.drivers.protocols import ChipInfo
+
+THREE_BYTE_ADDRESSES = 16 * 1024 * 1024
+_ASSUMED_FLASH_SIZE = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Security:
+    secure_boot: Literal["v1", "v2"] | None = None
+    encryption: Literal["development", "release"] | None = None
+    """In development mode the bootloader encrypts what it is asked to."""
+    secure_download: bool = False
+    """The bootloader then reads nothing: no register, no flash, no hash."""
+    key_in_flash: bool = False
+    """The key manager keeps what it needs to recover the encryption key before the bootloader."""
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    mac: str | None = None
+    revision: int | None = None
+    """major * 100 + minor."""
+    flash_size: int | None = None
+    has_wide_addresses: bool = False
+    security: Security = Security()
+
+    def info(self) -> ChipInfo:
+        size = self.flash_size or _ASSUMED_FLASH_SIZE
+        details = {
+            "mac": self.mac,
+            "revision": None if self.revision is None else revision_name(self.revision),
+            "flash_size": self.flash_size,
+            "security": {
+                "secure_boot": self.security.secure_boot is not None,
+                "flash_encryption": self.security.encryption is not None,
+                "encryption_mode": self.security.encryption,
+                "secure_download": self.security.secure_download,
+            },
+        }
+        writable = size if self.has_wide_addresses else min(size, THREE_BYTE_ADDRESSES)
+        return ChipInfo(self.name, range(writable), self.mac, details)
+
+
+def revision_name(revision: int) -> str:
+    return f"v{revision // 100}.{revision % 100}"
+
+
+def identify(loader: Loader) -> Chip:
+    """All but the flash's size."""
+    name = chip_name(loader)
+    if loader.secure_download_mode:
+        return Chip(name, security=_security(loader))
+    return Chip(
+        name,
+        mac=bytes(loader.read_mac("BASE_MAC")).hex(":"),
+        revision=None if name == "esp8266" else loader.get_chip_revision(),
+        has_wide_addresses=loader.FLASH_32BIT_ADDR_SUPPORTED,
+        security=_security(loader),
+    )
+
+
+def _security(loader: Loader) -> Security:
+    report = loader.cache["security_info"]
+    secure_boot = report and report["parsed_flags"]["SECURE_BOOT_EN"]
+    encrypted = report and report["flash_crypt_cnt"].bit_count() % 2
+    if loader.secure_download_mode:
+        return Security("v2" if secure_boot else None, "release" if encrypted else None, secure_download=True)
+    version: Literal["v1", "v2"] | None = None
+    if secure_boot or loader.get_secure_boot_enabled():
+        version = "v1" if loader.get_secure_boot_v1_enabled() else "v2"
+    if not (encrypted or loader.get_flash_encryption_enabled()):
+        return Security(version)
+    return Security(
+        version,
+        "release" if loader.get_encrypted_download_disabled() else "development",
+        key_in_flash=bool(loader.uses_key_manager_for_flash_encryption()),
+    )

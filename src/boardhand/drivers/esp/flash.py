@@ -1,0 +1,226 @@
+"""Reading, hashing and writing the flash, over a link that may fail at any point."""
+
+import hashlib
+import itertools
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from boardhand.drivers.esp.chip import THREE_BYTE_ADDRESSES
+from boardhand.drivers.esp.handshake import FatalError, Loader
+from boardhand.drivers.esp.link import Link
+from boardhand.drivers.esp.port import LinkFault
+from boardhand.drivers.protocols import Write
+from boardhand.errors import VerifyFailed
+
+SECTOR_SIZE = 0x1000
+BLOCK_SIZE = 0x10000
+BLANK = b"\xff"
+
+Progress = Callable[[int], None]
+
+_STEP_SIZE = 4 * BLOCK_SIZE
+"""The most that one read or erase covers, and so the most that a fault costs."""
+_MAX_ROM_READ = 256
+"""The ROM reads 64 bytes at a time. Past this it is quicker to send the stub."""
+_STUB_BUFFER_SIZE = 0x8000
+_BASE_TIMEOUT_S = 4.0
+_WRITE_TIMEOUT_S_PER_BYTE = 40e-6
+"""With the base, the worst times in SPI NOR datasheets for erasing and programming."""
+
+
+def _md5(data: bytes) -> bytes:
+    return hashlib.md5(data, usedforsecurity=False).digest()
+
+
+def _hash_matches(loader: Loader, address: int, data: bytes) -> bool:
+    return bool(loader.flash_md5sum(address, len(data)).lower() == _md5(data).hex())
+
+
+def _is_uniform(data: bytes) -> bool:
+    return data.count(data[:1]) == len(data)
+
+
+class Flash:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def glimpse(self, address: int) -> bytes:
+        """A few bytes by the ROM, unchecked: only for content that proves itself."""
+
+        def read(loader: Loader) -> bytes:
+            try:
+                return b"" if self._link.ready else loader.read_flash(address, _MAX_ROM_READ)
+            except FatalError:
+                return b""
+
+        return self._link.run(read, needs_stub=False)
+
+    def holds(self, address: int, data: bytes) -> bool:
+        link = self._link
+        if not data:
+            return True
+        whole_words = address % 4 == len(data) % 4 == 0
+        matches = partial(_hash_matches, address=address, data=data)
+        if whole_words and not link.ready and address + len(data) <= THREE_BYTE_ADDRESSES:
+            if link.rom_sees_flash:
+                return link.run(matches, needs_stub=False)
+            if not _is_uniform(data) and link.run(matches, needs_stub=False):
+                link.rom_sees_flash = True
+                return True
+        if whole_words or link.run(lambda loader: loader.IS_STUB):
+            return link.run(matches)
+        return self.read(address, len(data)) == data
+
+    def read(self, address: int, size: int, progress: Progress = lambda size: None) -> bytes:
+        end = address + size
+        rom_will_do = self._link.rom_sees_flash and size <= _MAX_ROM_READ and end <= THREE_BYTE_ADDRESSES
+        chunks = []
+        for start in range(address, end, BLOCK_SIZE):
+            read = partial(self._read, address=start, size=min(BLOCK_SIZE, end - start))
+            chunks.append(self._link.run(read, needs_stub=not rom_will_do))
+            progress(len(chunks[-1]))
+            if len(chunks[-1]) == BLOCK_SIZE:
+                self._link.made_progress()
+        return b"".join(chunks)
+
+    def _read(self, loader: Loader, address: int, size: int) -> bytes:
+        skipped = address % 4
+        start, length = address - skipped, skipped + size + -(skipped + size) % 4
+        if loader.IS_STUB:
+            data = self._read_by_stub(loader, start, length)
+        else:
+            data = loader.read_flash(start, length)
+            if not _hash_matches(loader, start, data):
+                raise LinkFault("damaged data")
+        return data[skipped : skipped + size]
+
+    def _read_by_stub(self, loader: Loader, address: int, size: int) -> bytes:
+        """The stub sends a sector, waits to be told the total so far, and ends with a hash."""
+        request = struct.pack("<4I", address, size, SECTOR_SIZE, 64)
+        loader.check_command("read flash", loader.ESP_CMDS["READ_FLASH"], request)
+        data = bytearray()
+        while len(data) < size:
+            frame = self._link.port.read_frame()
+            if len(frame) != min(SECTOR_SIZE, size - len(data)):
+                raise LinkFault("lost bytes")
+            data += frame
+            loader.write(struct.pack("<I", len(data)))
+        if self._link.port.read_frame() != _md5(bytes(data)):
+            raise LinkFault("damaged data")
+        return bytes(data)
+
+    def write(self, write: Write, progress: Progress) -> None:
+        if write.opaque:
+            self._write_encrypted(write, progress)
+            return
+        for address, data, is_blank in _runs(write):
+            if is_blank:
+                self._erase(address, len(data), progress)
+            else:
+                self._link.run(_Transfer(self._link, address, data, progress).send)
+
+    def _write_encrypted(self, write: Write, progress: Progress) -> None:
+        self._link.run(_Transfer(self._link, write.address, write.data, progress, encrypted=True).send)
+        for tell_tale in (write.data[:SECTOR_SIZE], BLANK * min(SECTOR_SIZE, len(write.data))):
+            if self.holds(write.address, tell_tale):
+                raise VerifyFailed(
+                    f"The chip did not store {write.name} encrypted.",
+                    "Check its encryption eFuses with `espefuse summary`.",
+                )
+
+    def _erase(self, address: int, size: int, progress: Progress) -> None:
+        for start, end in _cut(address, address + size, _STEP_SIZE):
+            self._link.run(partial(_erase_region, address=start, size=end - start))
+            progress(end - start)
+
+
+def _erase_region(loader: Loader, address: int, size: int) -> None:
+    if loader.IS_STUB:
+        loader.erase_region(address, size)
+    else:
+        loader.flash_begin(size, address)
+
+
+def _cut(start: int, end: int, unit: int) -> Iterator[tuple[int, int]]:
+    """The range in pieces that end at multiples of `unit`."""
+    return itertools.pairwise([start, *range(start - start % unit + unit, end, unit), end])
+
+
+def _runs(write: Write) -> Iterator[tuple[int, bytes, bool]]:
+    """Address, data and whether it is blank. Blank blocks need only be erased."""
+
+    def content(start: int, end: int) -> bytes:
+        return write.data[start - write.address : end - write.address]
+
+    def is_blank(piece: tuple[int, int]) -> bool:
+        return content(*piece) == BLANK * (piece[1] - piece[0])
+
+    for blank, group in itertools.groupby(_cut(write.address, write.end, BLOCK_SIZE), is_blank):
+        pieces = list(group)
+        yield pieces[0][0], content(pieces[0][0], pieces[-1][1]), blank
+
+
+class _Transfer:
+    """One run of data. Sent again after a fault, it goes on from what the chip is proven to hold."""
+
+    def __init__(
+        self, link: Link, address: int, data: bytes, progress: Progress, *, encrypted: bool = False
+    ) -> None:
+        self._link = link
+        self._address = address
+        self._data = data
+        self._progress = progress
+        self._encrypted = encrypted
+        self._proven = 0
+        self._likely_written = 0
+        self._reported = 0
+
+    def send(self, loader: Loader) -> None:
+        self._skip_what_arrived(loader)
+        send_blocks = self._send_to_stub if loader.IS_STUB else self._send_to_rom
+        done = self._proven
+        for size in send_blocks(loader, self._address + done, self._data[done:]):
+            # The stub answers before it writes a block, and holds some of the earlier ones back.
+            self._likely_written = done - _STUB_BUFFER_SIZE
+            done += size
+            if done - self._proven >= _STEP_SIZE:
+                self._link.speed.proved()
+            if done > self._reported:
+                self._progress(done - self._reported)
+                self._reported = done
+
+    def _skip_what_arrived(self, loader: Loader) -> None:
+        start, end = self._proven, self._likely_written - self._likely_written % SECTOR_SIZE
+        if (
+            end > start
+            and not self._encrypted
+            and _hash_matches(loader, self._address + start, self._data[start:end])
+        ):
+            self._proven = end
+            self._link.made_progress()
+
+    def _send_to_stub(self, loader: Loader, address: int, data: bytes) -> Iterator[int]:
+        compressed = zlib.compress(data)
+        inflater = zlib.decompressobj()
+        loader.flash_defl_begin(len(data), len(compressed), address, encrypted_write=self._encrypted)
+        timeout_s = _BASE_TIMEOUT_S
+        for number, block in enumerate(_blocks(compressed, loader.FLASH_WRITE_SIZE)):
+            loader.flash_defl_block(block, number, timeout=timeout_s)
+            size = len(inflater.decompress(block))
+            timeout_s = _BASE_TIMEOUT_S + size * _WRITE_TIMEOUT_S_PER_BYTE
+            yield size
+        finish = loader.flash_finish if self._encrypted else loader.flash_defl_finish
+        finish(reboot=False, timeout=timeout_s)
+
+    def _send_to_rom(self, loader: Loader, address: int, data: bytes) -> Iterator[int]:
+        """The ROM is not told of the end, at which it would start the firmware."""
+        loader.flash_begin(len(data), address, encrypted_write=self._encrypted)
+        for number, block in enumerate(_blocks(data, loader.FLASH_WRITE_SIZE)):
+            loader.flash_block(block.ljust(loader.FLASH_WRITE_SIZE, BLANK), number, encrypted=self._encrypted)
+            yield len(block)
+
+
+def _blocks(data: bytes, size: int) -> Iterator[bytes]:
+    return (data[start : start + size] for start in range(0, len(data), size))

@@ -1,0 +1,118 @@
+"""What to write for a firmware on this very chip, in what order, and what that would destroy."""
+
+from collections.abc import Iterator
+
+from boardhand.drivers.esp import otadata
+from boardhand.drivers.esp.checks import check_family, check_placement, check_security
+from boardhand.drivers.esp.chip import Chip
+from boardhand.drivers.esp.flash import BLANK, SECTOR_SIZE, Flash
+from boardhand.drivers.esp.placing import Piece, Placement, main_app, place
+from boardhand.drivers.esp.table import Table, region_of
+from boardhand.drivers.protocols import Layout, Region, Write
+from boardhand.images.model import Firmware
+
+_ENCRYPTION_BLOCK = 32
+_ENCRYPTED_NOTE = (
+    "The chip encrypts the firmware as it writes it, so no hash can verify it. Instead the chip checks "
+    "each block's checksum, and the flash is checked to be neither plaintext nor blank."
+)
+_ORDER = ("verbatim", "data", "app", "table", "bootloader", "standalone")
+"""Until the table changes the old data is still found, and the bootloader is at risk only at the end."""
+
+
+def lay_out(firmware: Firmware, chip: Chip, board_table: Table | None, flash: Flash) -> Layout:
+    check_family(firmware, chip)
+    placement = place(firmware, chip.name, board_table)
+    check_placement(placement, chip, board_table, flash.read)
+    check_security(placement, chip, flash.holds)
+
+    pieces = sorted(placement.pieces, key=lambda piece: _ORDER.index(piece.kind))
+    notes = [_ENCRYPTED_NOTE] if any(piece.encrypt for piece in pieces) else []
+    leftovers = list(_leftovers(placement, board_table))
+    selection = _select_app(placement, chip, flash, leftovers)
+    if selection:
+        notes.append(f"{selection.name} is set so that the app just flashed is the one that starts.")
+        leftovers = [each for each in leftovers if not each.overlaps(selection.address, selection.end)]
+    # The app is whole before otadata points at it, and the new table is there before the old one goes.
+    pieces = _insert_before_bootloader(pieces, [*([selection] if selection else []), *leftovers])
+    return Layout([_write(piece) for piece in pieces], _endangered(pieces, placement, board_table), notes)
+
+
+def _insert_before_bootloader(pieces: list[Piece], extras: list[Piece]) -> list[Piece]:
+    last = [piece for piece in pieces if piece.kind in ("bootloader", "standalone")]
+    return [*pieces[: len(pieces) - len(last)], *extras, *last]
+
+
+def _write(piece: Piece) -> Write:
+    padding = BLANK * (-len(piece.data) % _ENCRYPTION_BLOCK if piece.encrypt else 0)
+    return Write(piece.name, piece.address, piece.data + padding, opaque=piece.encrypt)
+
+
+def _is_written(placement: Placement, start: int, end: int) -> bool:
+    return any(piece.overlaps(start, end) for piece in placement.pieces)
+
+
+def _leftovers(placement: Placement, old: Table | None) -> Iterator[Piece]:
+    """Blanks for what the old layout leaves behind and the new one would misread."""
+    new = placement.table
+    if old is None or new is None or new == old:
+        return
+    if new.address != old.address and not _is_written(placement, old.address, old.end):
+        yield Piece("old partition table", "data", old.address, BLANK * SECTOR_SIZE)
+    kept = {partition.address for partition in old.partitions if new.keeps(partition)}
+    for partition in new.partitions:
+        is_padding = any(
+            partition.address in span and partition.end <= span.stop for span in placement.padded
+        )
+        holds_old_table = partition.address <= old.address < partition.end
+        if (
+            is_padding
+            and partition.type == "data"
+            and partition.address not in kept
+            and not holds_old_table
+            and not _is_written(placement, partition.address, partition.end)
+        ):
+            yield Piece(partition.name, "data", partition.address, BLANK * partition.size)
+
+
+def _select_app(placement: Placement, chip: Chip, flash: Flash, blanks: list[Piece]) -> Piece | None:
+    """New otadata, unless the firmware brings its own or the right app starts anyway."""
+    table = placement.table
+    record = table.first("data", "ota") if table else None
+    if table is None or record is None or _is_written(placement, record.address, record.end):
+        return None
+    addresses = {piece.address for piece in placement.pieces if piece.kind == "app"}
+    apps = [
+        each for each in table.partitions if each.address in addresses and otadata.can_select(table, each)
+    ]
+    if not apps:
+        return None
+    app = next((each for each in apps if each == main_app(table)), apps[0])
+    content = otadata.selecting(table, app)
+    encrypted = chip.security.encryption is not None
+    unknown = encrypted or any(blank.overlaps(record.address, record.end) for blank in blanks)
+    if not unknown and otadata.starts(table, record, app, flash.read):
+        return None
+    return Piece(
+        record.name, "data", record.address, content, encrypt=encrypted and any(content.strip(BLANK))
+    )
+
+
+def _endangered(pieces: list[Piece], placement: Placement, old: Table | None) -> list[Region]:
+    new = placement.table
+    # An encrypted chip hides its table. The build's own is then the best guess at it.
+    if old is None and any(piece.encrypt for piece in pieces):
+        old = new
+    if old is None:
+        return []
+    loses_table = new is None and _is_written(placement, old.address, old.end)
+    return [
+        region_of(partition)
+        for partition in old.partitions
+        if region_of(partition).kind == "data"
+        and (
+            loses_table
+            or (new is not None and not new.keeps(partition))
+            or any(piece.overlaps(partition.address, partition.end) for piece in pieces)
+        )
+    ]

@@ -1,0 +1,154 @@
+"""The connection to the bootloader, which mends itself: at what speed, and in the ROM or the stub.
+
+The stub is sent only when something needs it, so that an unchanged image costs one hash. After any
+fault the chip is connected anew and the step is run again, so steps must be safe to repeat.
+"""
+
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from boardhand import cancel
+from boardhand.drivers.esp.handshake import FatalError, Loader, adopt, chip_name, detect_chip, find_bootloader
+from boardhand.drivers.esp.lines import Lines
+from boardhand.drivers.esp.port import ROM_BAUD, LentPort, LinkFault
+from boardhand.drivers.esp.speed import BAUDS, Speed
+from boardhand.drivers.protocols import Wiring
+from boardhand.errors import FlashFailed
+from boardhand.images.esptool_lib import esptool
+
+T = TypeVar("T")
+
+FAULTS = (LinkFault, FatalError, struct.error, IndexError, UnicodeDecodeError)
+"""The last three are what esptool makes of a mangled reply."""
+
+_MAX_FAULTS = len(BAUDS) + 3
+_SETUP_TIMEOUT_S = 1.0
+_PROBE_TIMEOUT_S = 0.4
+_SURE_BAUD = 460_800
+_STUB_FIRST = ("esp8266", "esp32", "esp32s2", "esp32p4")
+"""The ESP8266's ROM cannot change its rate. On the others the stub changes the clock under the UART."""
+_FLASH_RESET = (0x66, 0x99)
+
+
+class Link:
+    def __init__(self, wiring: Wiring, fastest_baud: int | None) -> None:
+        self._wiring = wiring
+        self._chosen_baud = fastest_baud
+        self.port = LentPort(wiring)
+        self.lines = Lines(wiring, self.port)
+        self.speed = Speed(wiring.notes, fastest_baud)
+        self.loader: Loader = None
+        self.flash_size: int | None = None
+        self.rom_sees_flash = False
+        """Set once the ROM has shown real content. Until then its zeros or 0xFFs prove nothing."""
+        self._ready = False
+        self._reset_works = False
+        self._raised_in_rom = False
+        self._faults = 0
+
+    @property
+    def ready(self) -> bool:
+        """Whether the chip is set up for writing: in the stub, unless it can run none."""
+        return self.loader is not None and self._ready
+
+    def run(self, step: Callable[[Loader], T], *, needs_stub: bool = True) -> T:
+        while True:
+            try:
+                with self.port.waiting(_SETUP_TIMEOUT_S):
+                    if self.loader is None:
+                        self._connect()
+                    if needs_stub and not self._ready:
+                        self._get_ready()
+                self._raised_in_rom = False
+                return step(self.loader)
+            except FAULTS as fault:
+                self._count(fault)
+                self.loader = None
+                needs_stub = needs_stub or self._faults > 1
+
+    def made_progress(self) -> None:
+        self._faults = 0
+        self.speed.proved()
+
+    def _count(self, fault: Exception) -> None:
+        self._faults += 1
+        if self._faults >= _MAX_FAULTS:
+            raise FlashFailed(
+                f"The bootloader keeps failing, last with: {str(fault).splitlines()[0].rstrip('.')}.",
+                "Try a shorter cable and a stronger supply, then flash again.",
+            ) from fault
+        if self.port.baudrate != ROM_BAUD:
+            self.speed.failed(in_rom=self._raised_in_rom)
+
+    def _connect(self) -> None:
+        self._ready = self._raised_in_rom = False
+        found = find_bootloader(self.port, self.lines)
+        self._reset_works |= (
+            self.lines.can_reset and bool(self.port.heard_text) and not found.sync_stub_detected
+        )
+        expected = self._wiring.board.chip or self._wiring.notes.get("esp_chip")
+        loader = self.loader = detect_chip(found, self.port, expected)
+        if loader.secure_download_mode:
+            self._ready = True
+        elif loader.IS_STUB or chip_name(loader) == "esp8266":
+            self._get_ready()
+        else:
+            if self.speed.in_rom and self._reset_works and chip_name(loader) not in _STUB_FIRST:
+                self._raised_in_rom = True
+                self._raise_baud()
+            self._attach_in_rom()
+
+    def _attach_in_rom(self) -> None:
+        """The least that lets the ROM read: some fifty exchanges fewer than esptool's `attach_flash`."""
+        pins = 0
+        if chip_name(self.loader) == "esp32":  # Its eFuses say where a flash inside the package is.
+            clock, miso, mosi, hold, select = self.loader.get_chip_spi_pads()
+            pins = clock | miso << 6 | mosi << 12 | select << 18 | hold << 24
+        self.loader.flash_spi_attach(pins)
+        self._set_flash_size()
+
+    def _get_ready(self) -> None:
+        self._raised_in_rom = not self.loader.IS_STUB and self.port.baudrate != ROM_BAUD
+        if not self.loader.IS_STUB:
+            self.loader = adopt(esptool().run_stub(self.loader), self.port)
+        self._raised_in_rom = False
+        self._raise_baud()
+        if self.rom_sees_flash:
+            for command in _FLASH_RESET:  # Firmware may have left the flash in a mode that the ROM lacks.
+                self.loader.run_spiflash_command(command)
+            cancel.sleep(0.001)
+        else:
+            esptool().attach_flash(self.loader)
+        self._set_flash_size()
+        self._ready = True
+
+    def _set_flash_size(self) -> None:
+        if self.flash_size is None:
+            self.flash_size = esptool().flash_size_bytes(esptool().detect_flash_size(self.loader))
+        if self.flash_size is not None:
+            self.loader.flash_set_parameters(self.flash_size)
+
+    def _raise_baud(self) -> None:
+        baud = self._usable_baud()
+        if baud != self.port.baudrate:
+            with self.port.waiting(_PROBE_TIMEOUT_S):
+                self.loader.change_baud(baud)
+                self.loader.read_reg(self.loader.SPI_REG_BASE)
+
+    def _usable_baud(self) -> int:
+        """Only a reset undoes a rate that the adapter lacks, so take no more risk than can be undone."""
+        if self.port.is_native_usb:
+            return self.port.baudrate
+        if self._reset_works or self._chosen_baud:
+            return self.speed.baud
+        # A port without modem lines is a pipe to a UART whose rate we do not set.
+        return min(self.speed.baud, _SURE_BAUD) if self.lines.can_reset else self.port.baudrate
+
+    def last_words(self, step: Callable[[Loader], T]) -> T | None:
+        """Run a step on the way out of the bootloader, where no answer is no reason to connect again."""
+        if self.loader is not None:
+            with suppress(*FAULTS), self.port.waiting(_PROBE_TIMEOUT_S):
+                return step(self.loader)
+        return None

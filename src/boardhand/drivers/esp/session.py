@@ -1,0 +1,107 @@
+"""A chip in its bootloader, as the flash workflow sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from pydantic import Field, ValidationError
+
+from boardhand.catalog.strict import StrictModel, explain
+from boardhand.drivers.esp.chip import Chip, identify
+from boardhand.drivers.esp.flash import BLOCK_SIZE, SECTOR_SIZE, Flash
+from boardhand.drivers.esp.layout import lay_out
+from boardhand.drivers.esp.leaving import start_firmware
+from boardhand.drivers.esp.link import Link
+from boardhand.drivers.esp.port import ROM_BAUD
+from boardhand.drivers.esp.speed import BAUDS
+from boardhand.drivers.esp.table import Table, search_table, table_in
+from boardhand.drivers.protocols import Layout, Region, Wiring, Write
+from boardhand.errors import ImageMismatch, InvalidArguments, Unsupported
+from boardhand.images.model import Firmware
+from boardhand.images.partitions import DEFAULT_TABLE_OFFSET
+
+_SECURE_DOWNLOAD = (
+    "This chip is in secure download mode, where its flash can be neither read nor verified.",
+    "Update it over the air, or write signed and encrypted images with esptool itself.",
+)
+
+
+class Options(StrictModel):
+    flash_baud: int | None = Field(None, ge=ROM_BAUD, le=BAUDS[0])
+    """The fastest rate to try. Given, it is tried even where no reset could undo it."""
+    flash_size: int | None = Field(None, ge=BLOCK_SIZE, multiple_of=BLOCK_SIZE)
+    """In bytes, for a flash chip whose id does not tell."""
+
+
+class EspSession:
+    hashes = True
+    block_size = BLOCK_SIZE
+
+    def __init__(self, wiring: Wiring) -> None:
+        try:
+            options = Options.model_validate(wiring.options)
+        except ValidationError as error:
+            raise InvalidArguments(
+                f"ESP options: {explain(error, Options)}", "Correct the bench file."
+            ) from None
+        self._wiring = wiring
+        self._link = Link(wiring, options.flash_baud)
+        self._link.flash_size = options.flash_size
+        self._flash = Flash(self._link)
+        self._chip = self._identify()
+        self.info = self._chip.info()
+        if wiring.board.chip not in (None, self._chip.name):
+            self.start()
+            raise ImageMismatch(
+                f"The device is set up as board {wiring.board.name!r}, but its chip is an {self._chip.name}.",
+                f'Check that this is the right port. If it is, set board = "{self._chip.name}".',
+            )
+
+    def _identify(self) -> Chip:
+        chip = self._link.run(identify, needs_stub=False)
+        if self._wiring.notes.get("esp_chip") != chip.name:
+            self._wiring.notes["esp_chip"] = chip.name
+        if self._link.flash_size is None:
+            self._link.run(lambda loader: None)  # The stub wakes flash chips that the ROM cannot.
+        return replace(chip, flash_size=self._link.flash_size)
+
+    @cached_property
+    def _table(self) -> Table | None:
+        if self._chip.security.encryption or self._chip.security.secure_download:
+            return None
+        if table := table_in(self._flash.glimpse(DEFAULT_TABLE_OFFSET), DEFAULT_TABLE_OFFSET):
+            self._link.rom_sees_flash = True
+            return table
+        return search_table(self._flash.read, self._chip.name)
+
+    def regions(self) -> Sequence[Region]:
+        return self._table.regions(self._chip.name) if self._table else ()
+
+    def lay_out(self, firmware: Firmware) -> Layout:
+        if self._chip.security.secure_download:
+            raise ImageMismatch(*_SECURE_DOWNLOAD)
+        return lay_out(firmware, self._chip, self._table, self._flash)
+
+    def sector(self, address: int) -> range:
+        start = address - address % SECTOR_SIZE
+        return range(start, start + SECTOR_SIZE)
+
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
+        if self._chip.security.secure_download:
+            raise Unsupported(*_SECURE_DOWNLOAD)
+        return self._flash.read(address, size, progress)
+
+    def holds(self, address: int, data: bytes) -> bool:
+        return self._flash.holds(address, data)
+
+    def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
+        vars(self).pop("_table", None)
+        for write in writes:
+            self._flash.write(write, progress)
+
+    def start(self) -> None:
+        start_firmware(self._wiring, self._link, self._chip.name)
+
+    def close(self) -> None:
+        """After work that went well, so that a board's own fault does not slow its adapter."""
+        self._link.speed.remember()

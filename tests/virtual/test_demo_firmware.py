@@ -76,6 +76,19 @@ def test_idle_firmware_uses_no_cpu(shell):
     assert time.process_time() - start < 0.1
 
 
+def test_python_exits_cleanly_under_busy_firmware():
+    code = """
+from boardhand.line import LineSettings
+from boardhand.virtual import VirtualEsp32C3
+
+link = VirtualEsp32C3(firmware="demo").connect(LineSettings())
+link.write(b"spam 1000000\\n")
+assert link.read(20)
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_the_prebuilt_files_are_what_the_sources_give(tmp_path):
     compiler = need_program("riscv64-unknown-elf-gcc")
     version = subprocess.run([compiler, "--version"], capture_output=True).stdout.splitlines()[0]

@@ -11,7 +11,7 @@ from boardhand.virtual.esp import slip
 from boardhand.virtual.esp.boot import App, Reset, banner, boot_from_flash
 from boardhand.virtual.esp.chip import BrownOut, Chip, Efuses, Encryption
 from boardhand.virtual.esp.console import Console
-from boardhand.virtual.esp.firmware import demo_firmware, execute, flash_files
+from boardhand.virtual.esp.firmware import closed_at_exit, demo_firmware, execute, flash_files
 from boardhand.virtual.esp.loader import SYNC_FRAME, SYNC_PAYLOAD, Loader
 from boardhand.virtual.esp.rom import RomLoader
 from boardhand.virtual.esp.stub import StubLoader
@@ -71,6 +71,7 @@ class VirtualEsp32C3(VirtualBoard):
         self._timer: threading.Timer | None = None
         self._held_in_reset = self._boot_pin_low = self._strapped_for_download = self._usb_download = False
         self._recent_input = b""
+        closed_at_exit.add(self)
         if firmware is not None:
             self._preload(demo_firmware(firmware) if isinstance(firmware, str) else firmware)
         with self.lock:
@@ -155,7 +156,10 @@ class VirtualEsp32C3(VirtualBoard):
 
     def close(self) -> None:
         with self.lock:
+            console = self._console
             self._halt()
+        if console is not None:
+            console.stop()
 
     @property
     def is_backed_up(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Protocol
 from boardhand.virtual.esp.boot import App, Reset
 
 _REBOOT_S = 0.1
+_STOP_S = 2
 
 
 class Halted(BaseException):
@@ -83,7 +84,15 @@ class Console:
             finally:
                 self.settled.set()
 
-        threading.Thread(target=run, name="virtual-esp32c3", daemon=True).start()
+        self._thread = threading.Thread(target=run, name="virtual-esp32c3", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Halt, and wait for the thread. Call it without the board's lock."""
+        with self._board.lock:
+            self.halt()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_STOP_S)
 
     def receive(self, data: bytes) -> None:
         self._received += data

@@ -1,14 +1,30 @@
 """What runs after the boot, and the demo firmware that boardhand ships."""
 
+import atexit
 import json
+import weakref
 from pathlib import Path
 
 from boardhand.errors import InvalidArguments
 from boardhand.folders import shipped
+from boardhand.virtual.board import VirtualBoard
 from boardhand.virtual.esp.console import Console
 
 _BARE_METAL = "bare-metal"
 """Stands in an app's description where ESP-IDF puts its version."""
+
+closed_at_exit: weakref.WeakSet[VirtualBoard] = weakref.WeakSet()
+
+
+def _close_boards() -> None:
+    for board in list(closed_at_exit):
+        board.close()
+
+
+# At exit `weakref.finalize` frees unicorn's cores, and a running one would crash Python. Exit handlers run
+# last first, so make it register its own before ours.
+weakref.finalize(closed_at_exit, closed_at_exit.clear)
+atexit.register(_close_boards)
 
 
 def demo_firmware(name: str = "demo") -> Path:

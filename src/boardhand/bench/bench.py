@@ -109,7 +109,7 @@ class Bench:
         if not ids:
             raise DeviceNotFound(
                 f"There is no device {device_id!r}, nor any other." if device_id else "No device was found.",
-                "Plug a board in, or list its port in boardhand.toml. `boardhand doctor` finds what hides it.",
+                "Plug a board in, or list its port in boardhand.toml. `boardhand doctor` may say why.",
             )
         raise DeviceNotFound(
             f"There is no device {device_id!r}.{suggest(device_id or '', ids)}",

@@ -153,7 +153,9 @@ class Console:
         """Judge all that the device has said since its last reset or flash."""
         stream = self._connection.stream(required=False)
         *_, diagnosis = stream.diagnoses(stream.port.status().boot)
-        return self._decoded(diagnosis, Path(elf) if elf else None)
+        if diagnosis.verdict is Verdict.SILENT:  # It may have died before the port was last opened.
+            *_, diagnosis = stream.diagnoses(0)
+        return decode(diagnosis, Path(elf)) if elf else self._decoded(diagnosis)
 
     def _watch_boot(
         self, mark: int | None, restarted: bool, matcher: Matcher | None, timeout_s: float | None
@@ -233,9 +235,11 @@ class Console:
             reading.as_data(),
         )
 
-    def _decoded(self, diagnosis: Diagnosis, elf: Path | None = None) -> Diagnosis:
-        if diagnosis.addresses and (elf := elf or History.last_seen_on(self._connection.key).elf):
-            return decode(diagnosis, elf)
+    def _decoded(self, diagnosis: Diagnosis) -> Diagnosis:
+        """With the ELF of the board's last flash, where that helps."""
+        if diagnosis.addresses and (elf := History.last_seen_on(self._connection.key).elf):
+            with suppress(InvalidArguments):
+                return decode(diagnosis, elf)
         return diagnosis
 
     def _line(self, stream: Stream, text: str, add_line_ending: bool) -> bytes:

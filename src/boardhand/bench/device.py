@@ -11,13 +11,13 @@ from boardhand.bench.console import Console, matcher_for
 from boardhand.bench.matching import Matcher
 from boardhand.bench.results import Boot, FlashResult
 from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
-from boardhand.bench.spans import backup_firmware, erasure, span_of, write_file
+from boardhand.bench.spans import backup_firmware, check_new_file, erasure, span_of, write_file
 from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.bench.workflow import Progress
 from boardhand.catalog.boards import Board, all_boards
 from boardhand.diagnosis import Verdict
 from boardhand.drivers.protocols import Recoverer, Resetter
-from boardhand.errors import InvalidArguments, Unsupported
+from boardhand.errors import Unsupported
 from boardhand.images.model import Firmware
 from boardhand.timeline.records import Kind
 
@@ -139,8 +139,7 @@ class Device(Console):
 
     def backup(self, path: File, *, progress: Progress | None = None) -> Path:
         """Save the whole flash as a new raw file, for `restore`."""
-        if Path(path).exists() or not Path(path).absolute().parent.is_dir():
-            raise InvalidArguments(f"{path} exists already, or its folder does not.", "Choose another name.")
+        check_new_file(Path(path))
         return write_file(Path(path), self.read_flash(progress=progress))
 
     def restore(

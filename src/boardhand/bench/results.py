@@ -116,13 +116,12 @@ class FlashResult:
             data["destroys"] = [region.name for region in self.at_stake]
         return data | (self.boot.as_data() if self.boot else {})
 
-    def summary(self) -> str:
+    def summary(self, with_plan: bool = True) -> str:
         skipped = f"{self.bytes_skipped} were already there"
         if self.dry_run:
             lines = [f"Dry run on the {self.chip}: {self._bytes('write')} bytes would be written; {skipped}."]
-            lines += [
-                f"{s.action} {s.address:#x} {s.size} bytes: {s.name}" for s in self.steps[:MAX_LISTED_STEPS]
-            ]
+            listed = self.steps[:MAX_LISTED_STEPS] if with_plan else ()
+            lines += [f"{step.action} {step.address:#x} {step.size} bytes: {step.name}" for step in listed]
             lines += [
                 f"It would destroy the stored data in {r.name}, which needs a yes." for r in self.at_stake
             ]

@@ -69,6 +69,11 @@ def backup_firmware(path: Path, chip: ChipInfo) -> Firmware:
     return Firmware((Part(image, chip.flash.start, verbatim=True),), "backup")
 
 
+def check_new_file(path: Path) -> None:
+    if path.exists() or not path.absolute().parent.is_dir():
+        raise InvalidArguments(f"{path} exists already, or its folder does not.", "Choose another name.")
+
+
 def write_file(path: Path, data: bytes) -> Path:
     try:
         write_atomically(path.absolute(), data)

@@ -21,7 +21,6 @@ DUMP_QUIET_S = 0.5
 """So is a crash dump with no last line, and what might have been the start of an echo."""
 LOOK_BACK_BYTES = 16 << 20
 """How much of the past is searched for a crash."""
-STARTS = frozenset({Kind.RESET, Kind.FLASH, Kind.OPENED})
 
 
 class Stream:
@@ -66,11 +65,13 @@ class Stream:
     def diagnoses(self, start: int) -> Iterator[Diagnosis]:
         """One for each run of the firmware from `start` on, between the resets that we caused."""
         end = self.port.status().end
-        watcher = BootWatcher()
+        watcher = BootWatcher(saved=True)
         for record in self.between(max(start, end - LOOK_BACK_BYTES), end):
-            if record.kind in STARTS and record.cursor > start:
+            if record.kind in (Kind.RESET, Kind.FLASH):
                 yield watcher.diagnosis()
-            _show(watcher, record)
+                watcher = BootWatcher(saved=True)
+            elif record.kind is Kind.OUTPUT:
+                watcher.feed(record.data)
         yield watcher.diagnosis()
 
 
@@ -168,18 +169,14 @@ class CrashWatch:
 
     def take(self, records: list[Record]) -> None:
         for record in records:
-            _show(self.watcher, record)
+            if record.kind is Kind.OUTPUT:
+                self.watcher.feed(record.data)
+            elif record.kind in (Kind.RESET, Kind.FLASH):
+                self.watcher.restarted()
             self._cursor = record.end
         if self.reported and self.watcher.running_again:
             self.watcher.restarted()
         self.reported = self.reported and self.watcher.fatal
-
-
-def _show(watcher: BootWatcher, record: Record) -> None:
-    if record.kind is Kind.OUTPUT:
-        watcher.feed(record.data)
-    elif record.kind in (Kind.RESET, Kind.FLASH):
-        watcher.restarted()
 
 
 def starting_cursor(port: Port, cursor: int | None) -> int:

@@ -116,12 +116,14 @@ class BenchFile:
 def load_bench_file(config: str | Path | None = None) -> BenchFile:
     """The file that `config` names, else the nearest one from the working folder upward, if any."""
     user = (
-        _parse(user_config_file(), _read(user_config_file())) if user_config_file().is_file() else _Content()
+        _parse(user_config_file(), read_raw(user_config_file()))
+        if user_config_file().is_file()
+        else _Content()
     )
-    path = Path(config).expanduser().absolute() if config else _nearest()
+    path = Path(config).expanduser().absolute() if config else nearest()
     if path is None:
         return BenchFile(devices=user.devices, own_devices=frozenset(user.devices), user_policy=user.policy)
-    raw = _read(path)
+    raw = read_raw(path)
     content = _parse(path, raw)
     trusted = bool(config) or _trust_mark(path, raw).exists()
     if not content.devices:
@@ -161,14 +163,14 @@ def _same_device(one: DeviceEntry, other: DeviceEntry) -> bool:
     )
 
 
-def _nearest() -> Path | None:
+def nearest() -> Path | None:
     here = Path.cwd()
     return next(
         (folder / FILE_NAME for folder in (here, *here.parents) if (folder / FILE_NAME).is_file()), None
     )
 
 
-def _read(path: Path) -> bytes:
+def read_raw(path: Path) -> bytes:
     if not path.is_file():
         raise InvalidArguments(f"There is no bench file at {path}.", "Check the path given as --config.")
     if path.stat().st_size > MAX_FILE_BYTES:

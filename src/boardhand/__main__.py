@@ -1,0 +1,3 @@
+from boardhand.frontends.cli import main
+
+main(prog_name="boardhand")

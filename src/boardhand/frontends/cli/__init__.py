@@ -1,0 +1,58 @@
+"""The `boardhand` command. Exit status: 0 success, 1 failure, 2 usage."""
+
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from boardhand.errors import BoardhandError, Internal
+
+_COMMANDS = {
+    "devices": ("list", "boards", "info", "trust"),
+    "flashing": ("flash", "reset", "rollback", "erase", "read-flash", "backup", "restore", "recover"),
+    "console": ("read", "write"),
+    "files": ("inspect", "diagnose"),
+    "agents": ("call", "mcp", "tools"),
+    "demo": ("demo",),
+}
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, and turns every failure into a message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in _COMMANDS.items():
+            if cmd_name in names:
+                members = vars(import_module(f"{__name__}.{module}")).values()
+                return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
+        return None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except BoardhandError as error:
+            failure = error
+        except Exception as error:
+            failure = Internal(
+                f"{type(error).__name__}: {error}", "This is a fault in boardhand; please report it."
+            )
+        from boardhand.frontends.cli.output import report_failure
+
+        report_failure(failure)
+        raise click.exceptions.Exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--config", type=click.Path(path_type=Path), help="The bench file, if not the nearest boardhand.toml."
+)
+@click.version_option(package_name="boardhand")
+@click.pass_context
+def main(ctx: click.Context, config: Path | None) -> None:
+    """Find a board, flash it, hear it boot, talk to it and learn why it crashed."""
+    ctx.meta["config"] = config

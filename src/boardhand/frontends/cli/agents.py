@@ -1,0 +1,54 @@
+"""Commands for models. The policy applies to them."""
+
+import json
+from pathlib import Path
+
+import click
+
+from boardhand.frontends.cli.options import Command, config_path
+from boardhand.toolkit.policy import LEVELS, Level
+
+
+def _policy_options(command: Command) -> Command:
+    folder = click.Path(path_type=Path, exists=True, file_okay=False)
+    roots = click.option(
+        "--root", "roots", multiple=True, type=folder, help="Allow files under this folder too."
+    )
+    level = click.option(
+        "--policy", "level", type=click.Choice(LEVELS), help="Supervised, unless configured."
+    )
+    return roots(level(command))
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", required=False)
+@_policy_options
+def call(tool: str, arguments: str | None, roots: tuple[Path, ...], level: Level | None) -> None:
+    """Call a tool and print its result as JSON."""
+    from boardhand.frontends.call import call_tool
+
+    result = call_tool(tool, arguments, config=config_path(), roots=roots, level=level)
+    click.echo(json.dumps(result.as_data()))
+    click.get_current_context().exit(0 if result.success else 1)
+
+
+@click.command()
+@_policy_options
+@click.option("--all-tools", is_flag=True, help="List every tool in full, for hosts that never list again.")
+def mcp(roots: tuple[Path, ...], level: Level | None, all_tools: bool) -> None:
+    """Serve the tools over MCP on stdio."""
+    from boardhand.frontends.mcp import serve_stdio
+
+    serve_stdio(config_path(), all_tools=all_tools, roots=roots, level=level)
+
+
+@click.command()
+@click.option(
+    "--format", "provider", type=click.Choice(["anthropic", "openai", "gemini", "mcp"]), default="mcp"
+)
+def tools(provider: str) -> None:
+    """Print the tools' definitions for a model provider."""
+    from boardhand.frontends.agents import tool_definitions
+
+    click.echo(json.dumps(tool_definitions(provider, config=config_path()), indent=2))

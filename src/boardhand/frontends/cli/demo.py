@@ -1,0 +1,59 @@
+"""The main job, on a virtual board."""
+
+import os
+import tempfile
+from importlib.util import find_spec
+
+import click
+
+from boardhand.bench import Bench, Device
+from boardhand.catalog.benchfile import BenchFile, DeviceEntry
+from boardhand.errors import BootFailed, Internal
+from boardhand.frontends.cli.output import progress_bar, say
+from boardhand.virtual.esp import demo_firmware
+
+
+@click.command()
+def demo() -> None:
+    """Flash a virtual ESP32-C3, talk to it, crash it and roll it back."""
+    file = BenchFile(devices={"demo": DeviceEntry(port="virtual://esp32c3")})
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["BOARDHAND_STATE_DIR"] = state
+        with Bench.open(file) as bench:
+            _run(bench.device(), runs_firmware=find_spec("unicorn") is not None)
+
+
+def _run(dut: Device, runs_firmware: bool) -> None:
+    until = "ready" if runs_firmware else "'virtual' extra."
+    _step("Flash a virtual ESP32-C3, verify it, and hear the boot from its first byte")
+    with progress_bar() as progress:
+        result = dut.flash(demo_firmware("demo"), until=until, progress=progress)
+    say(result.text)
+    say(result.summary(), color="green")
+
+    _step("Flash it again: only what differs is written")
+    say(dut.flash(demo_firmware("demo"), until=until).summary(), color="green")
+    if not runs_firmware:
+        say("\nTo see the firmware run, crash and roll back: pip install '.[virtual]'")
+        return
+
+    _step("Talk to it")
+    dut.write("temp?")
+    say("temp? -> " + dut.expect_regex(r"temp=\S+(?=\s)")[0])
+
+    _step("Flash a build that crashes")
+    try:
+        dut.flash(demo_firmware("demo-faulty"), until=until)
+    except BootFailed as error:
+        say(error.message, color="red")
+    else:
+        raise Internal("The faulty build did not crash.", "This is a fault in boardhand; please report it.")
+
+    _step("Roll back to the last image that booted well")
+    result = dut.rollback(until=until)
+    say("\n".join(result.text.splitlines()[-2:]))
+    say(result.summary(), color="green")
+
+
+def _step(title: str) -> None:
+    click.secho(f"\n== {title}", bold=True)

@@ -1,0 +1,102 @@
+"""What people see. Text from devices and files is never obeyed by the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from boardhand.errors import BoardhandError
+from boardhand.toolkit.results import ToolResult
+from boardhand.toolkit.text import printable
+
+if TYPE_CHECKING:
+    from boardhand.bench.results import Step
+    from boardhand.bench.workflow import Progress
+
+MAP_CELLS = 48
+_MAP_STYLES = {"write": ("█", "yellow"), "skip": ("▒", "green"), "keep": ("░", "blue")}
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def say(text: str, *, err: bool = False, color: str | None = None) -> None:
+    if text:
+        click.secho(printable(text).removesuffix("\n"), err=err, fg=color)
+
+
+def report(summary: str, data: Mapping[str, Any], *, aside: bool = False) -> None:
+    """The device's text, then the summary; `aside` sends that to stderr, so that the text can be piped."""
+    if wants_json():
+        click.echo(json.dumps(ToolResult(output=summary, data=dict(data)).as_data(), default=str))
+        return
+    say(data.get("text", ""))
+    say(summary, err=aside)
+
+
+def report_failure(error: BoardhandError) -> None:
+    if wants_json():
+        click.echo(json.dumps(ToolResult.failure(error).as_data(), default=str))
+        return
+    say(error.data.get("text", ""))
+    say(f"Error ({error.code}): {error.message}", err=True, color="red")
+    say(error.hint, err=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [
+        list(headings),
+        *([" ".join(str("-" if cell is None else cell).split()) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def draw_map(steps: Sequence["Step"]) -> None:
+    """Each range in its place across the used part of the flash."""
+    start, end = steps[0].address, max(step.address + step.size for step in steps)
+    for step in steps:
+        first = (step.address - start) * MAP_CELLS // (end - start)
+        cells = max(1, (step.address + step.size - start) * MAP_CELLS // (end - start) - first)
+        glyph, color = _MAP_STYLES[step.action]
+        bar = "·" * first + click.style(glyph * cells, fg=color) + "·" * (MAP_CELLS - first - cells)
+        click.echo(f"{step.address:#010x} {bar} {step.action:<5} {step.size:>8} {printable(step.name)}")
+
+
+def ask(question: str) -> bool:
+    """A person's yes. A pipe is no person."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    return click.confirm(printable(question), err=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress | None"]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("")
+
+    def show(done: int, total: int, message: str) -> None:
+        bar.start()  # Not sooner: a question may come first.
+        bar.update(task, completed=done, total=total, description=printable(message))
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,51 @@
+"""Reading and comparing flash through a bootloader that has no hash command."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from boardhand import cancel
+from boardhand.errors import FlashFailed
+
+_WORD = 4
+
+
+@dataclass(frozen=True)
+class ReadBack:
+    read_block: Callable[[int, int], bytes]
+    """Takes an address and a size: whole words that cross no multiple of `block_size`."""
+    block_size: int
+    checksummed: bool
+    """Whether the protocol notices a byte that was damaged on its way to us."""
+
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
+        """What is read may be written back, where no later verification would notice a damaged byte."""
+        blocks = []
+        for span in self._spans(address, size):
+            block = self._read(span)
+            if not self.checksummed and block.strip(b"\xff") and block != self._read(span):
+                raise FlashFailed(
+                    f"Two reads of the flash at {span.start:#x} differ.",
+                    "The line is noisy: try another cable or a lower flash_baud.",
+                )
+            blocks.append(block)
+            progress(len(block))
+        return b"".join(blocks)
+
+    def holds(self, address: int, data: bytes) -> bool:
+        return all(
+            self._read(span) == data[span.start - address : span.stop - address]
+            for span in self._spans(address, len(data))
+        )
+
+    def _spans(self, address: int, size: int) -> Iterator[range]:
+        end = address + size
+        while address < end:
+            stop = min(end, address - address % self.block_size + self.block_size)
+            yield range(address, stop)
+            address = stop
+
+    def _read(self, span: range) -> bytes:
+        cancel.checkpoint()
+        lead = span.start % _WORD
+        words = self.read_block(span.start - lead, lead + len(span) + -span.stop % _WORD)
+        return words[lead : lead + len(span)]

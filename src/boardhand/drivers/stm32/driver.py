@@ -1,0 +1,183 @@
+"""Reaching an STM32's system bootloader, on its UART or on USB."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field
+
+from boardhand import cancel
+from boardhand.catalog.strict import StrictModel
+from boardhand.drivers.options import read_options
+from boardhand.drivers.protocols import FlashSession, Wiring
+from boardhand.drivers.stm32.dfu import Dfu
+from boardhand.drivers.stm32.dfuse import DfuSeLink
+from boardhand.drivers.stm32.link import Link
+from boardhand.drivers.stm32.pins import ModemLine, Pins
+from boardhand.drivers.stm32.placing import is_stm32, same_series
+from boardhand.drivers.stm32.plain_dfu import PlainDfuSession
+from boardhand.drivers.stm32.session import Stm32Session
+from boardhand.drivers.stm32.usart import UsartLink
+from boardhand.drivers.uart import LinkLost, Uart, pulse_dtr
+from boardhand.errors import (
+    DeviceNotFound,
+    Disconnected,
+    FlashFailed,
+    ImageMismatch,
+    PermissionDenied,
+    Timeout,
+    Unsupported,
+)
+from boardhand.images.model import Firmware
+from boardhand.line import LineSettings
+from boardhand.transports.protocols import Attachment, UsbTransport
+
+_ST_DFU, _ST_SERIAL = (0x0483, 0xDF11), (0x0483, 0x5740)
+_TOUCH_BAUD = 1200
+_ENUMERATION_S = 4.0
+_MASS_ERASE_S = 45.0
+_POLL_S = 0.02
+_PRESS_BOOT0 = "Set BOOT0 high (its button or jumper) and reset the board, then try again."
+
+
+class Options(StrictModel):
+    interface: Literal["auto", "uart", "dfu"] = "auto"
+    flash_baud: int = Field(115200, ge=1200)
+    """The fastest that AN3155 vouches for."""
+    reset_line: ModemLine | None = None
+    boot_line: ModemLine | None = None
+
+
+class Stm32Driver:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._options = read_options(Options, wiring)
+        self._pins = Pins(wiring, self._options.reset_line, self._options.boot_line)
+
+    def suits(self, firmware: Firmware) -> bool:
+        return any(is_stm32(part.image) for part in firmware.parts)
+
+    @contextmanager
+    def open_flash(self) -> Iterator[FlashSession]:
+        if not self._uses_usb():
+            yield self._session(self._open_usart())
+            return
+        with self._open_dfu() as dfu:
+            yield self._session(self._dfuse(dfu)) if dfu.is_dfuse else PlainDfuSession(self._wiring, dfu)
+
+    def reset(self) -> None:
+        """Without a wire to NRST, only a board that waits in its USB bootloader can be started."""
+        if not self._pins.reset() and self._uses_usb() and _in_dfu_mode(self._wiring.attachment()):
+            with self.open_flash() as session:
+                session.start()
+
+    def recover(self) -> None:
+        if not self._uses_usb():
+            usart = self._open_usart()
+            _expect_protection(usart)
+            usart.unprotect()
+            return
+        with self._open_dfu() as dfu:
+            if not dfu.is_dfuse:
+                raise Unsupported("Plain DFU cannot lift read protection.", "Use the chip's own bootloader.")
+            dfuse = self._dfuse(dfu)
+            _expect_protection(dfuse)
+            dfuse.unprotect()
+        self._await_unprotected()
+
+    def _session(self, link: Link) -> Stm32Session:
+        if link.is_protected():
+            raise FlashFailed(
+                "The chip's flash is read-protected, so nothing was erased or written.",
+                "recover_device lifts the protection, which erases the whole chip.",
+            )
+        target, board = link.identify(), self._wiring.board
+        if board.chip and not same_series(board.chip, target.chip):
+            raise ImageMismatch(
+                f"The chip is of the {target.chip} line, but {board.name} has an {board.chip}.",
+                "Correct the device's board in boardhand.toml; 'stm32' takes whichever chip answers.",
+            )
+        target = replace(target, chip=max(target.chip, board.chip or "", key=len))
+        return Stm32Session(link, target, self._pins.start_firmware)
+
+    def _uses_usb(self) -> bool:
+        if self._options.interface != "auto":
+            return self._options.interface == "dfu"
+        found = self._wiring.attachment()
+        return found is not None and (_in_dfu_mode(found) or (found.vid, found.pid) == _ST_SERIAL)
+
+    def _open_usart(self) -> UsartLink:
+        port = self._wiring.serial()
+        port.configure(LineSettings(self._options.flash_baud, parity="even"))
+        link = UsartLink(Uart(port), self._wiring.booting)
+        was_reset = self._pins.enter_bootloader()
+        if link.greet():
+            return link
+        if not was_reset:
+            # Many boards have NRST on DTR. Not sooner: someone may have entered the bootloader by hand.
+            pulse_dtr(port)
+        try:
+            link.resync()
+        except LinkLost:
+            raise FlashFailed(
+                f"No STM32 bootloader answered at {self._options.flash_baud} baud.",
+                f"{_PRESS_BOOT0} The adapter belongs on a bootloader UART, most often PA9 and PA10.",
+            ) from None
+        return link
+
+    def _dfuse(self, dfu: Dfu) -> DfuSeLink:
+        return DfuSeLink(dfu, self._wiring.booting)
+
+    @contextmanager
+    def _open_dfu(self) -> Iterator[Dfu]:
+        if not _in_dfu_mode(self._wiring.attachment()) and not self._pins.enter_bootloader():
+            self._touch()
+        with closing(self._await_dfu_mode()) as usb:
+            dfu = Dfu(usb)
+            dfu.make_idle()
+            yield dfu
+
+    def _touch(self) -> None:
+        """Firmware that follows Arduino's convention enters its bootloader when DTR drops at 1200 baud."""
+        with suppress(Disconnected, DeviceNotFound):
+            port = self._wiring.serial()
+            port.set_lines(dtr=True, rts=True)
+            port.configure(LineSettings(_TOUCH_BAUD))
+            port.set_lines(dtr=False, rts=False)
+
+    def _await_dfu_mode(self) -> UsbTransport:
+        failure: Exception = FlashFailed("The board did not enter its USB bootloader.", _PRESS_BOOT0)
+        for wait_s in cancel.slices(_ENUMERATION_S, _POLL_S):
+            if (found := self._wiring.attachment()) and _in_dfu_mode(found):
+                try:
+                    return self._wiring.host.open_usb(found)
+                except (DeviceNotFound, PermissionDenied) as error:  # udev may not have got to it yet.
+                    failure = error
+            cancel.sleep(wait_s)
+        raise failure
+
+    def _await_unprotected(self) -> None:
+        for wait_s in cancel.slices(_MASS_ERASE_S, 0.1):
+            cancel.sleep(wait_s)
+            found = self._wiring.attachment()
+            if _in_dfu_mode(found):
+                with suppress(Disconnected, DeviceNotFound, FlashFailed, Timeout), self._open_dfu() as dfu:
+                    if not self._dfuse(dfu).is_protected():
+                        return
+        raise Timeout(
+            "The chip was told to lift read protection, but has not come back readable.",
+            f"Unplug it and plug it in again. {_PRESS_BOOT0}",
+        )
+
+
+def _in_dfu_mode(found: Attachment | None) -> bool:
+    return found is not None and ((found.vid, found.pid) == _ST_DFU or not found.ports)
+
+
+def _expect_protection(link: Link) -> None:
+    """Some ROMs erase the chip even when there was no protection to lift."""
+    if not link.is_protected():
+        raise Unsupported(
+            "The chip is not read-protected, so nothing was erased.", "Flash it as it is, or use erase_flash."
+        )

@@ -1,0 +1,47 @@
+"""What the UART and DfuSe bootloaders have in common."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from boardhand.errors import FlashFailed
+
+
+@dataclass(frozen=True)
+class Target:
+    chip: str
+    sectors: Sequence[range]
+    """The writable ones, in order and without gaps."""
+    details: Mapping[str, Any]
+    ram_end: int | None = None
+
+
+class Link(Protocol):
+    checksummed: bool
+    block_size: int
+
+    def is_protected(self) -> bool: ...
+
+    def identify(self) -> Target: ...
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def erase(self, number: int, sector: range) -> None: ...
+
+    def program(self, address: int, data: bytes) -> None: ...
+
+    def resync(self) -> None:
+        """Get back to where a command can begin."""
+
+    def go(self, address: int) -> None:
+        """Run the firmware whose vector table is at `address`, and tell the bench that it boots."""
+
+
+class Refused(FlashFailed):
+    """The bootloader said no."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"The bootloader refused {what}.",
+            "That part of the flash may be write-protected or absent, or the line may be noisy.",
+        )

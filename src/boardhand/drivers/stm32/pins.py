@@ -1,0 +1,54 @@
+"""NRST and BOOT0, where the bench or the serial adapter can drive them."""
+
+from typing import Literal
+
+from boardhand import cancel
+from boardhand.drivers.protocols import Wiring
+
+ModemLine = Literal["dtr", "!dtr", "rts", "!rts"]
+"""The pin is active while this line is asserted, or with `!` while it is not."""
+
+_RESET_PULSE_S = 0.02
+_BOOT_SAMPLED_S = 0.1
+"""From the end of the pulse, through the reset capacitor, until the ROM listens."""
+
+
+class Pins:
+    def __init__(self, wiring: Wiring, reset_line: ModemLine | None, boot_line: ModemLine | None) -> None:
+        self._wiring = wiring
+        self._modem_lines = {"reset": reset_line, "boot": boot_line}
+        self._levels = {"dtr": wiring.settings.dtr, "rts": wiring.settings.rts}
+
+    def enter_bootloader(self) -> bool:
+        """Whether there was a way to reset. Without a wire to BOOT0, its jumper decides what runs."""
+        self._set("boot", True)
+        if reset := self._pulse_reset(booting=False):
+            cancel.sleep(_BOOT_SAMPLED_S)
+        return reset
+
+    def start_firmware(self) -> bool:
+        """Only where BOOT0 is ours too: else its jumper may lead straight back into the bootloader."""
+        return self._set("boot", False) and self._pulse_reset(booting=True)
+
+    def reset(self) -> bool:
+        self._set("boot", False)
+        return self._pulse_reset(booting=True)
+
+    def _pulse_reset(self, *, booting: bool) -> bool:
+        with cancel.cancel_scope(None):
+            if not self._set("reset", True):
+                return False
+            cancel.sleep(_RESET_PULSE_S)
+            if booting:
+                self._wiring.booting()
+            return self._set("reset", False)
+
+    def _set(self, pin: Literal["reset", "boot"], active: bool) -> bool:
+        if self._wiring.set_line(pin, active):
+            return True
+        line = self._modem_lines[pin]
+        if line is None or not (port := self._wiring.serial()).has_modem_lines:
+            return False
+        self._levels[line.removeprefix("!")] = active != line.startswith("!")
+        port.set_lines(**self._levels)
+        return True

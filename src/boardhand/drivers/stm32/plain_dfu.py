@@ -1,0 +1,98 @@
+"""A bootloader that speaks DFU 1.1 without ST's addresses: it takes one whole image and places it itself."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from boardhand import cancel
+from boardhand.drivers.protocols import ChipInfo, Layout, Region, Wiring, Write
+from boardhand.drivers.stm32.dfu import Dfu, State
+from boardhand.drivers.stm32.link import Refused
+from boardhand.drivers.stm32.placing import refuse_other_family
+from boardhand.errors import Disconnected, ImageMismatch, Unsupported
+from boardhand.images.model import Firmware
+
+_LARGEST_IMAGE = 16 << 20
+
+
+class PlainDfuSession:
+    """Addresses count from the start of the image, which is the one sector."""
+
+    hashes = False
+    info = ChipInfo("stm32", range(_LARGEST_IMAGE), details={"bootloader": "DFU 1.1"})
+
+    def __init__(self, wiring: Wiring, dfu: Dfu) -> None:
+        self._wiring = wiring
+        self._dfu = dfu
+        self._size = 0
+
+    def regions(self) -> Sequence[Region]:
+        return ()
+
+    def lay_out(self, firmware: Firmware) -> Layout:
+        part = firmware.parts[0]
+        refuse_other_family(part.image, self.info.chip)
+        if len(firmware.parts) > 1 or part.image.addressed or part.address:
+            raise ImageMismatch(
+                "This DFU bootloader takes no addresses: it places the image itself.",
+                "Flash one .bin file, built for this bootloader, and give no address.",
+            )
+        data = part.image.segments[0].data
+        self._size = len(data)
+        if self._dfu.can_upload and self._dfu.stays_after_download:
+            return Layout([Write(part.image.name, 0, data)])
+        note = "This DFU bootloader cannot be read back after a download; it accepted every block."
+        return Layout([Write(part.image.name, 0, data, opaque=True)], notes=[note])
+
+    def sector(self, address: int) -> range:
+        if not self._size:
+            raise Unsupported("This DFU bootloader only takes whole images.", "Flash a .bin file instead.")
+        return range(self._size)
+
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
+        data = self._upload(address + size)[address:]
+        if len(data) < size:
+            raise Refused(f"to read past {address + len(data):#x}")
+        progress(size)
+        return data
+
+    def holds(self, address: int, data: bytes) -> bool:
+        return self._upload(address + len(data))[address:] == data
+
+    def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
+        for write in writes:
+            block = 0
+            for offset in self._offsets(len(write.data)):
+                data = write.data[offset : offset + self._dfu.transfer_size]
+                self._dfu.download(block, data, f"the image's bytes at {offset:#x}")
+                progress(len(data))
+                block = (block + 1) % 0x10000
+            self._dfu.submit(block, b"", "the end of the image")
+            self._manifest()
+
+    def start(self) -> None:
+        """DFU has no request to start the firmware: a device that does not by itself needs a reset."""
+        if self._dfu.detaches and not self._dfu.stays_after_download:
+            self._wiring.booting()
+
+    def _manifest(self) -> None:
+        if self._dfu.stays_after_download:
+            if self._dfu.settle(busy=(State.MANIFEST_SYNC, State.MANIFEST)).code:
+                raise Refused("the finished image")
+            return
+        with suppress(Disconnected):
+            if self._dfu.status().code:
+                raise Refused("the finished image")
+
+    def _upload(self, size: int) -> bytes:
+        data = bytearray()
+        for block, offset in enumerate(self._offsets(size)):
+            data += self._dfu.upload(block % 0x10000, self._dfu.transfer_size, f"to read at {offset:#x}")
+            if len(data) < offset + self._dfu.transfer_size:
+                break
+        self._dfu.make_idle()
+        return bytes(data[:size])
+
+    def _offsets(self, size: int) -> Iterator[int]:
+        for offset in range(0, size, self._dfu.transfer_size):
+            cancel.checkpoint()
+            yield offset

@@ -1,0 +1,162 @@
+"""The system bootloader's UART protocol (ST AN3155).
+
+Each step waits for its ACK: the ROM's UART holds one byte, so nothing may be sent ahead. What we send
+carries a checksum, and what we read does not.
+"""
+
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+from functools import reduce
+from operator import xor
+
+from boardhand import cancel
+from boardhand.drivers.stm32.chips import FLASH_START, KIB, LINES, RAM_START, Line
+from boardhand.drivers.stm32.link import Refused, Target
+from boardhand.drivers.uart import LinkLost, Uart
+from boardhand.errors import Unsupported
+
+SYNC, ACK, NACK = b"\x7f", b"\x79", b"\x1f"
+_ANSWER_S = 1.0
+_SYNC_WAITS_S = (0.15, 0.3, 0.3)
+_SECTOR_ERASE_S = 10.0
+"""The slowest is a 256 KiB sector of an F7 at low voltage."""
+_MASS_ERASE_S = 40.0
+_FILLER = b"\xfe"
+_LONGEST_FRAME = 258
+
+
+class Command(IntEnum):
+    GET = 0x00
+    GET_ID = 0x02
+    READ_MEMORY = 0x11
+    GO = 0x21
+    WRITE_MEMORY = 0x31
+    ERASE = 0x43
+    EXTENDED_ERASE = 0x44
+    READOUT_UNPROTECT = 0x92
+
+
+class UsartLink:
+    checksummed = False
+    block_size = 256
+
+    def __init__(self, uart: Uart, booting: Callable[[bytes], None]) -> None:
+        self._uart = uart
+        self._booting = booting
+        self._version = 0
+        self._commands = b""
+
+    def greet(self) -> bool:
+        """A fresh bootloader ACKs the first SYNC. One that has had it takes two as a command, and NACKs."""
+        for wait_s in _SYNC_WAITS_S:
+            self._uart.discard()
+            self._uart.port.write(SYNC)
+            if self._uart.find(b"[" + ACK + NACK + b"]$", wait_s):
+                with suppress(LinkLost, Refused):
+                    answer = self._get(Command.GET)
+                    self._version, self._commands = answer[0], answer[1:]
+                    return True
+        return False
+
+    def resync(self) -> None:
+        """The ROM waits for ever for the rest of a frame, so end it with bytes that fail its checksum."""
+        if self.greet():
+            return
+        self._uart.port.write(_FILLER * _LONGEST_FRAME)
+        cancel.sleep(_SYNC_WAITS_S[0])
+        if not self.greet():
+            raise LinkLost("The bootloader stopped answering.")
+
+    def is_protected(self) -> bool:
+        """Read protection refuses the command itself, as a damaged byte does too; so ask twice."""
+        for _ in range(2):
+            try:
+                self.read(FLASH_START, 4)
+                return False
+            except Refused:
+                self.resync()
+        return True
+
+    def identify(self) -> Target:
+        product_id = int.from_bytes(self._get(Command.GET_ID)[:2])
+        if product_id != int.from_bytes(self._get(Command.GET_ID)[:2]):
+            raise LinkLost("The chip gave two different product ids.")
+        if (line := LINES.get(product_id)) is None:
+            raise Unsupported(
+                f"The sector layout of the STM32 with product id {product_id:#05x} is not known for certain.",
+                "Flash it over USB DFU, where the chip gives its own layout, or by debug probe.",
+            )
+        details = {
+            "product_id": f"{product_id:#05x}",
+            "bootloader": f"UART {self._version >> 4}.{self._version & 15}",
+        }
+        return Target(line.name, line.sectors(self._flash_kib(line)), details, RAM_START + line.ram_kib * KIB)
+
+    def read(self, address: int, size: int) -> bytes:
+        what = f"to read at {address:#x}"
+        self._run(Command.READ_MEMORY, what, _summed(address.to_bytes(4)), _complemented(size - 1))
+        return self._uart.take(size, _ANSWER_S + size * 0.01)
+
+    def erase(self, number: int, sector: range) -> None:
+        if Command.EXTENDED_ERASE in self._commands:
+            command, pages = Command.EXTENDED_ERASE, struct.pack(">HH", 0, number)
+        elif number < 256:
+            command, pages = Command.ERASE, bytes([0, number])
+        else:
+            raise Refused(f"to erase at {sector.start:#x}, which its erase command cannot name")
+        timeout_s = _SECTOR_ERASE_S if len(sector) > 16 * KIB else 2 * _ANSWER_S
+        self._run(command, f"to erase at {sector.start:#x}", _summed(pages), timeout_s=timeout_s)
+
+    def program(self, address: int, data: bytes) -> None:
+        frames = _summed(address.to_bytes(4)), _summed(bytes([len(data) - 1]) + data)
+        self._run(Command.WRITE_MEMORY, f"to write at {address:#x}", *frames, timeout_s=3 * _ANSWER_S)
+
+    def go(self, address: int) -> None:
+        self._run(Command.GO, "to start the firmware", _summed(address.to_bytes(4)))
+        self._booting(self._uart.unread)
+
+    def unprotect(self) -> None:
+        """The second ACK comes when the chip is erased; then it resets."""
+        self._run(Command.READOUT_UNPROTECT, "to lift read protection")
+        self._acknowledged("to lift read protection", _MASS_ERASE_S)
+
+    def _flash_kib(self, line: Line) -> int | None:
+        """Some ROMs do not let the size register be read."""
+        with suppress(Refused):
+            word = self.read(line.size_register & ~3, 4)
+            kib: int = struct.unpack_from("<H", word, line.size_register & 3)[0]
+            return kib if 8 <= kib <= line.flash_kib and kib % 8 == 0 else None
+        return None
+
+    def _get(self, command: Command) -> bytes:
+        self._run(command, command.name)
+        answer = self._uart.take(self._uart.take(1, _ANSWER_S)[0] + 1, _ANSWER_S)
+        self._acknowledged(command.name, _ANSWER_S)
+        return answer
+
+    def _run(self, command: Command, what: str, *frames: bytes, timeout_s: float = _ANSWER_S) -> None:
+        *first, last = _complemented(command), *frames
+        # A cancel must not leave the ROM in the middle of a command.
+        with cancel.cancel_scope(None):
+            for frame in first:
+                self._uart.port.write(frame)
+                self._acknowledged(what, _ANSWER_S)
+        self._uart.port.write(last)
+        self._acknowledged(what, timeout_s)
+
+    def _acknowledged(self, what: str, timeout_s: float) -> None:
+        answer = self._uart.take(1, timeout_s)
+        if answer == NACK:
+            raise Refused(what)
+        if answer != ACK:
+            raise LinkLost(f"The bootloader sent {answer[0]:#04x} where an ACK was due.")
+
+
+def _summed(data: bytes) -> bytes:
+    return data + bytes([reduce(xor, data)])
+
+
+def _complemented(byte: int) -> bytes:
+    return bytes([byte, byte ^ 0xFF])

@@ -1,0 +1,155 @@
+"""Models of the three bootloaders that Arduino ships, quirks included. Returning starts the sketch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import xor
+from typing import Protocol
+
+from boardhand.virtual.nor import NorFlash
+from boardhand.virtual.receiver import Receiving, receive
+
+Program = Receiving[None]
+
+_IN_SYNC, _OK, _END = b"\x14", b"\x10", 0x20
+_V1_ARGUMENTS = {"A": 1, "B": 20, "E": 5, "U": 2, "V": 4, "d": 3, "t": 3}
+_V2_OK, _V2_FAILED = b"\x00", b"\xc0"
+
+
+class Chip(Protocol):
+    flash: NorFlash
+    signature: bytes
+
+    def reply(self, data: bytes) -> None: ...
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def erase_page(self, address: int) -> None: ...
+
+    def write_page(self, address: int, data: bytes) -> None: ...
+
+
+def _optiboot(chip: Chip) -> Program:
+    """Version 4.4: it erases a page before the data has come, and leaves at the first slip."""
+    address = 0
+    while True:
+        command = chr((yield))
+        arguments = yield from receive(_V1_ARGUMENTS.get(command, 0))
+        answer = b""
+        if command == "d":
+            chip.erase_page(address)
+            page = yield from receive(arguments[1] or 256)
+        if (yield) != _END:
+            return
+        if command == "A":
+            answer = b"\x04" if arguments in (b"\x81", b"\x82") else b"\x03"
+        elif command == "U":
+            address = int.from_bytes(arguments, "little") * 2
+        elif command == "V":
+            answer = b"\x00"
+        elif command == "d":
+            chip.write_page(address, page)
+        elif command == "t":
+            answer = chip.read(address, arguments[1] or 256)
+            address += len(answer)
+        elif command == "u":
+            answer = chip.signature
+        chip.reply(_IN_SYNC + answer + _OK)
+        if command == "Q":
+            return
+
+
+def _atmegaboot(chip: Chip) -> Program:
+    """It forgives four slips, doubles its address at each use, and leaves only when it is left alone."""
+    address = slips = 0
+    while slips < 5:
+        command = chr((yield))
+        if command not in "0ABEPQRUVdtu":
+            slips += 1
+            continue
+        arguments = yield from receive(_V1_ARGUMENTS.get(command, 0))
+        size, answer = int.from_bytes(arguments[:2]), b""
+        page = yield from receive(size if command == "d" else 0)
+        if (yield) != _END:
+            slips += 1
+            continue
+        if command == "A":
+            answer = {b"\x80": b"\x02", b"\x81": b"\x01", b"\x82": b"\x10"}.get(arguments, b"\x00")
+        elif command == "U":
+            address = int.from_bytes(arguments, "little")
+        elif command == "V":
+            answer = b"\x00"
+        elif command == "d":
+            address *= 2
+            chip.erase_page(address)
+            chip.write_page(address, page)
+        elif command == "t":
+            answer = chip.read(address * 2, size)
+            address = address * 2 + size
+        elif command == "u":
+            answer = chip.signature
+        chip.reply(_IN_SYNC + answer + _OK)
+
+
+def _mega(chip: Chip) -> Program:
+    """Its nth write erases page n, wherever the data goes."""
+    address = erase_address = 0
+    while True:
+        sequence, (command, *arguments) = yield from _v2_message()
+        size, answer = int.from_bytes(arguments[:2]), _V2_OK
+        if command == 0x01:
+            answer += b"\x08AVRISP_2"
+        elif command == 0x03:
+            answer += bytes([{0x90: 15, 0x91: 2, 0x92: 10}.get(arguments[0], 0)])
+        elif command == 0x06:
+            address = int.from_bytes(arguments) * 2 % (1 << 32)
+        elif command == 0x12:
+            erase_address, answer = 0, _V2_FAILED
+        elif command == 0x13:
+            chip.erase_page(erase_address)
+            chip.write_page(address, bytes(arguments[9:]))
+            erase_address += chip.flash.sector_size
+            address += size
+        elif command == 0x14:
+            answer += chip.read(address, size) + _V2_OK
+            address += size
+        elif command == 0x1B:
+            answer += bytes([chip.signature[min(arguments[3], 2)]]) + _V2_OK
+        elif command == 0x1D:
+            byte = chip.signature[min(arguments[5], 2)] if arguments[3] == 0x30 else 0
+            answer += bytes([0, arguments[3], 0, byte]) + _V2_OK
+        elif command not in (0x02, 0x10, 0x11):
+            answer = _V2_FAILED
+        message = bytes([0x1B, sequence, *(len(answer) + 1).to_bytes(2), 0x0E, command]) + answer
+        chip.reply(message + bytes([reduce(xor, message)]))
+        if command == 0x11:
+            return
+
+
+def _v2_message() -> Receiving[tuple[int, bytes]]:
+    """A damaged message gets no answer."""
+    while True:
+        if (yield) == 0x1B:
+            header = yield from receive(4)
+            if header[3] == 0x0E:
+                rest = yield from receive(int.from_bytes(header[1:3]) + 1)
+                if len(rest) > 1 and reduce(xor, header + rest, 0x1B) == 0:
+                    return header[0], rest[:-1]
+
+
+@dataclass(frozen=True)
+class Bootloader:
+    run: Callable[[Chip], Program]
+    size: int
+    baud: int
+    blink_s: float
+    patience_s: float
+    """How long it waits for a first byte, and `idle_s` for each later one."""
+    idle_s: float
+    exit_s: float
+    runs_at_power_on: bool
+
+
+OPTIBOOT = Bootloader(_optiboot, 512, 115200, 0.375, 1.0, 1.0, 0.016 + 0.065, runs_at_power_on=False)
+ATMEGABOOT = Bootloader(_atmegaboot, 2048, 57600, 0.2, 1.0, 1.0, 0, runs_at_power_on=True)
+MEGA = Bootloader(_mega, 8192, 115200, 0, 1.0, 7.0, 0.05, runs_at_power_on=True)

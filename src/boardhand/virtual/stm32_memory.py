@@ -1,0 +1,86 @@
+"""A virtual STM32's memory, as its bootloaders see it."""
+
+import time
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from boardhand.virtual.nor import NorFlash
+
+FLASH_START = 0x08000000
+
+
+@dataclass(frozen=True)
+class Part:
+    product_id: int
+    sector_kib: tuple[int, ...]
+    size_register: int
+    extended_erase: bool
+    erase_s_per_kib: float
+    program_s_per_kib: float
+
+
+PARTS = {
+    "stm32f103": Part(0x410, (1,) * 64, 0x1FFFF7E0, False, 0.020, 0.027),
+    "stm32f401": Part(0x423, (16, 16, 16, 16, 64, 128), 0x1FFF7A22, True, 0.012, 0.016),
+}
+
+
+class Memory:
+    """Each method says whether it was allowed. `write_protected` holds sector numbers."""
+
+    def __init__(self, part: Part, *, read_protected: bool, timing: bool) -> None:
+        self.part = part
+        self.flash = NorFlash(sum(part.sector_kib) << 10, min(part.sector_kib) << 10)
+        bounds = accumulate((kib << 10 for kib in part.sector_kib), initial=FLASH_START)
+        self.sectors = [range(*pair) for pair in pairwise(bounds)]
+        self.read_protected = read_protected
+        self.write_protected: set[int] = set()
+        self.mass_erases = 0
+        self.free_at = 0.0
+        """When the chip has finished what it was last given."""
+        self._timing = timing
+
+    def in_flash(self, address: int, size: int = 1) -> bool:
+        return FLASH_START <= address <= FLASH_START + self.flash.size - size
+
+    def read(self, address: int, size: int) -> bytes | None:
+        register = self.part.size_register
+        if self.in_flash(address, size):
+            return self.flash.read(address - FLASH_START, size)
+        if address in (register, register & ~3):
+            kib = (self.flash.size >> 10).to_bytes(2, "little")
+            return (b"\xff" * (register - address) + kib).ljust(size, b"\xff")[:size]
+        return None
+
+    def erase(self, number: int) -> bool:
+        """As in the ROM, a write-protected sector stays as it is and nothing is reported."""
+        if number >= len(self.sectors):
+            return False
+        if number not in self.write_protected:
+            self.flash.erase(self.sectors[number].start - FLASH_START, len(self.sectors[number]))
+            self._spend(self.part.sector_kib[number] * self.part.erase_s_per_kib)
+        return True
+
+    def mass_erase(self) -> bool:
+        self.mass_erases += 1
+        self.flash.erase()
+        self._spend(
+            self.part.erase_s_per_kib * (sum(self.part.sector_kib) if self.part.extended_erase else 1)
+        )
+        return True
+
+    def program(self, address: int, data: bytes) -> bool:
+        if not self.in_flash(address, len(data)) or address % 4:
+            return False
+        if not any(address in self.sectors[number] for number in self.write_protected):
+            self.flash.program(address - FLASH_START, data)
+            self._spend(len(data) / 1024 * self.part.program_s_per_kib)
+        return True
+
+    def unprotect(self) -> None:
+        self.mass_erase()
+        self.read_protected = False
+
+    def _spend(self, seconds: float) -> None:
+        if self._timing:
+            self.free_at = max(self.free_at, time.monotonic()) + seconds

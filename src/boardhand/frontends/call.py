@@ -24,9 +24,9 @@ def call_tool(
     """`arguments` is JSON text. Every failure is a result, a faulty bench file's too."""
 
     async def main() -> ToolResult:
-        async with open_dispatcher(config, roots=roots, level=level, caller="call", only=name) as dispatcher:
+        async with open_dispatcher(config, roots=roots, level=level, caller="shell", only=name) as dispatcher:
             return await dispatcher.call(
-                name, arguments, ToolContext(caller="call", approver=ask_on_terminal)
+                name, arguments, ToolContext(caller="shell", approver=ask_on_terminal)
             )
 
     try:

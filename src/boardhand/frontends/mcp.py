@@ -1,5 +1,6 @@
 """The MCP server: a dispatcher's tools on the official SDK's low-level server."""
 
+import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import asdict
@@ -43,7 +44,8 @@ def serve_stdio(
     from boardhand.tools import open_dispatcher
 
     async def main() -> None:
-        async with open_dispatcher(config, roots=roots, level=level, caller="mcp") as dispatcher:
+        caller = f"mcp (pid {os.getpid()})"
+        async with open_dispatcher(config, roots=roots, level=level, caller=caller) as dispatcher:
             await serve(dispatcher, all_tools=all_tools)
 
     anyio.run(main)

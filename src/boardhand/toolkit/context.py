@@ -4,6 +4,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
@@ -82,6 +83,7 @@ class Call:
     secrets: Secrets
     arguments: dict[str, Any] = field(default_factory=dict)
     """As they may be shown: without the secret fields."""
+    paths: set[Path] = field(default_factory=set)
     device: str | None = None
     wear_key: str | None = None
     approval: Literal["yes", "no", "nobody"] | None = None

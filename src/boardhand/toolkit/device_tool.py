@@ -8,7 +8,15 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError
 
 from boardhand.errors import InvalidArguments
 from boardhand.toolkit.arguments import invalid, problem_at, unknown_fields
-from boardhand.toolkit.schema import Place, Schema, field_docstrings, inlined, model_schema, places
+from boardhand.toolkit.schema import (
+    Place,
+    Schema,
+    field_docstrings,
+    inlined,
+    map_subschemas,
+    model_schema,
+    places,
+)
 from boardhand.toolkit.template import Template
 
 if TYPE_CHECKING:
@@ -71,7 +79,7 @@ class DeviceTool(Generic[P]):
             name: {**field, "description": docs[name]} if name in docs else field
             for name, field in self.bare_schema.get("properties", {}).items()
         }
-        return {**self.bare_schema, "properties": fields}
+        return _without_path_formats({**self.bare_schema, "properties": fields})
 
     def field_descriptions(self) -> dict[str, str]:
         return field_docstrings(self.params)
@@ -119,3 +127,11 @@ class DeviceTool(Generic[P]):
             raise InvalidArguments(
                 f"The schema of {self.name} is not an object.", 'Give it "type": "object".'
             )
+
+
+def _without_path_formats(schema: Schema) -> Schema:
+    """They are pydantic's own, and some hosts refuse a format that they do not know."""
+    schema = map_subschemas(schema, _without_path_formats)
+    if schema.get("format") in _PATH_FORMATS:
+        del schema["format"]
+    return schema

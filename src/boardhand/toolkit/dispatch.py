@@ -3,13 +3,15 @@
 import logging
 import shlex
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import anyio
 
+from boardhand.cancel import run_blocking
 from boardhand.errors import ApprovalRequired, BoardhandError, Internal, PermissionDenied, Timeout
 from boardhand.toolkit.arguments import Arguments, as_object, without_unset
 from boardhand.toolkit.context import Approver, Call, ToolContext
@@ -40,14 +42,19 @@ class Dispatcher:
         *,
         approver: Approver | None = None,
         resources: Sequence[object] = (),
+        device_names: Callable[[str], Sequence[str]] | None = None,
         terminal_command: str | None = None,
     ) -> None:
-        """`resources` are for the tools to use. `terminal_command` is how a person runs one of them."""
+        """`resources` are for the tools to use, and `terminal_command` is how a person runs a tool.
+
+        `device_names` gives all the names of the device that a `device_id` means. It may block.
+        """
         self.tools = tools if isinstance(tools, Registry) else Registry(tools)
         self.policy = policy or Policy()
         self.approver = approver
         self.resources = resources
-        self.terminal_command = terminal_command
+        self._device_names = device_names
+        self._terminal_command = terminal_command
         self.context = ToolContext()
         """Used by the calls that bring none."""
         self.revealed: set[str] = set()
@@ -155,6 +162,7 @@ class Dispatcher:
     async def _run(self, call: Call, arguments: Arguments, ctx: ToolContext) -> object:
         tool = call.tool
         params = self._admit(call, as_object(arguments), ctx)
+        await self._admit_device(call, ctx)
         limit_s = tool.time_limit_for(params)
         call.scope.deadline = anyio.current_time() + limit_s
         with call.scope:
@@ -177,14 +185,21 @@ class Dispatcher:
             _hide_secret_fields(call)
         self.policy.check_tool(tool.name, tool.read_only)
         for place in tool.path_places:
-            arguments = replaced(arguments, place, lambda path: _confined(path, tool, ctx))
-        params = tool.parse(arguments)
-        if isinstance(device := arguments.get("device_id"), str):
-            ctx.use_device(device)
+            arguments = replaced(arguments, place, partial(_confined, call, ctx))
+            call.arguments = replaced(call.arguments, place, partial(_confined, call, ctx))
+        return tool.parse(arguments)
+
+    async def _admit_device(self, call: Call, ctx: ToolContext) -> None:
+        """A tool that may work without a `device_id` finds its own device, and then calls `use_device`."""
+        tool, device_id = call.tool, call.arguments.get("device_id")
+        if isinstance(device_id, str):
+            names: Sequence[str] = [device_id]
+            if self._device_names and (tool.wears_flash or self.policy.restricts_devices):
+                names = await run_blocking(partial(self._device_names, device_id))
+            ctx.use_device(*names)
         elif tool.wears_flash and "device_id" not in tool.bare_schema.get("properties", ()):
             call.wear_key = tool.name
             self.wear.check(tool.name, tool.name)
-        return params
 
     async def _open(self, tool: DeviceTool[Any]) -> None:
         async with self._opening.setdefault(tool.name, anyio.Lock()):
@@ -209,12 +224,16 @@ class Dispatcher:
     def _how_to_approve(self, call: Call) -> str:
         if call.approval == "no":
             return "The person declined, so it was not done. Do not try again unless they ask for it."
-        if self.terminal_command is None:
+        if self._terminal_command is None:
             return "This needs a person's yes, and nobody can be asked: the Dispatcher has no approver."
-        command = f"{self.terminal_command} {call.tool.name} {shlex.quote(compact_json(call.arguments))}"
-        return (
-            f"This needs a person's yes, and nobody can be asked here. They can run, in a terminal: {command}"
-        )
+        arguments = dict(call.arguments)
+        if call.device and "device_id" in call.tool.bare_schema.get("properties", ()):
+            arguments["device_id"] = call.device
+        words = [call.tool.name, compact_json(arguments)]
+        for path in sorted(call.paths):  # The person's terminal does not have this caller's roots.
+            words += ["--root", str(path if path.is_dir() else path.parent)]
+        command = f"{self._terminal_command} {shlex.join(words)}"
+        return f"Nobody can be asked here. A person can approve it by running, in a terminal: {command}"
 
     def _record(self, call: Call, ctx: ToolContext, result: ToolResult) -> None:
         entry = {
@@ -249,11 +268,13 @@ def _hide_secret_fields(call: Call) -> None:
     call.secrets = call.secrets.including(values)
 
 
-def _confined(path: object, tool: DeviceTool[Any], ctx: ToolContext) -> object:
+def _confined(call: Call, ctx: ToolContext, path: object) -> object:
     if not isinstance(path, str | Path):
         return path  # Validation refuses it next.
-    reads = tool.read_only or tool.reads_files_only
-    return str(ctx.roots.for_reading(path) if reads else ctx.roots.for_writing(path))
+    reads = call.tool.read_only or call.tool.reads_files_only
+    real = ctx.roots.for_reading(path) if reads else ctx.roots.for_writing(path)
+    call.paths.add(real)
+    return str(real)
 
 
 def _may_have_written(result: ToolResult) -> bool:

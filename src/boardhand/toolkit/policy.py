@@ -100,6 +100,10 @@ class Policy:
             )
         raise PolicyDenied(f"The policy does not allow {name}.", _only_a_person("allow_tools or deny_tools"))
 
+    @property
+    def restricts_devices(self) -> bool:
+        return any(rule.deny_devices or rule.allow_devices is not None for rule in self.rules)
+
     def allows_device(self, *names: str) -> bool:
         """`names` are those that one device goes by."""
         return all(_passes(names, rule.allow_devices, rule.deny_devices) for rule in self.rules)

@@ -95,7 +95,7 @@ def _bounded(result: ToolResult) -> ToolResult:
     if len(result.output) + _size(result.data) <= room:
         return result
     data = result.data
-    data_room = max(room // 2, room - len(result.output))
+    data_room = max(room * 3 // 5, room - len(result.output))
     if _size(data) > data_room:
         data = {**_shrunk(data, data_room), "truncated": True}
     return replace(result, output=clip(result.output, room - _size(data)), data=data)

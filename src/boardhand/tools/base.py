@@ -1,0 +1,127 @@
+"""What the tools for boards share: reaching a device, common parameters, and reporting what it said."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from boardhand.bench import Bench, Device
+from boardhand.bench.discovery import Target
+from boardhand.cancel import run_blocking
+from boardhand.errors import BoardhandError, DeviceAmbiguous, Unsupported
+from boardhand.toolkit import DeviceTool, Params, ToolContext, ToolResult, untrusted
+
+MAX_WAIT_S = 3600
+
+
+def _address(value: object) -> object:
+    # "10000" could mean either base, and the wrong guess would overwrite something else.
+    if isinstance(value, str) and (value.strip().lower().startswith("0x") or value.strip() == "0"):
+        return int(value, 16)
+    if isinstance(value, str | bool):
+        raise ValueError('write it in hex with 0x, such as "0x10000"')
+    return value
+
+
+def _size(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number of bytes")
+    return int(value, 16) if isinstance(value, str) and value.strip().lower().startswith("0x") else value
+
+
+Address = Annotated[
+    int, Field(ge=0, lt=1 << 32), BeforeValidator(_address), WithJsonSchema({"type": "string"})
+]
+Size = Annotated[int, Field(ge=1, le=1 << 32), BeforeValidator(_size), WithJsonSchema({"type": "integer"})]
+Seconds = Annotated[float, Field(ge=0, le=MAX_WAIT_S), WithJsonSchema({"type": "number"})]
+
+
+class DeviceParams(Params):
+    device_id: str | None = None
+    """From list_devices. Optional if there is only one."""
+
+
+class BootParams(DeviceParams):
+    until: str | None = None
+    """Text that shows a good boot. Without it the boot is watched for 2 s."""
+    timeout_s: Seconds | None = None
+    """Longest wait for `until`. Default 10."""
+
+
+P = TypeVar("P", bound=DeviceParams)
+
+
+class BoardTool(DeviceTool[P]):
+    """A tool that works on one device. Write `run`, which blocks in a thread and can be cancelled."""
+
+    def run(self, device: Device, params: P, ctx: ToolContext) -> object:
+        raise NotImplementedError
+
+    async def call(self, params: P, ctx: ToolContext) -> object:
+        try:
+            return await run_blocking(lambda: self.run(device_for(ctx, params.device_id), params, ctx))
+        except BoardhandError as error:
+            if "text" not in error.data:
+                raise
+            failure = ToolResult.failure(error)
+            summary = f"Error ({error.code}): {error.message}"
+            return replace(failure, output=f"{_report(summary, error.data)}\n{error.hint}")
+
+
+def bench_of(ctx: ToolContext) -> Bench:
+    for resource in ctx.dispatcher.resources:
+        if isinstance(resource, Bench):
+            return resource
+    raise Unsupported("This dispatcher has no bench.", "Make it with boardhand.tools.open_dispatcher.")
+
+
+def device_for(ctx: ToolContext, device_id: str | None = None) -> Device:
+    """The device that a call means, if the policy allows it. It blocks, so call it from a sync tool."""
+    bench = bench_of(ctx)
+    try:
+        target = bench.resolve(device_id)
+    except DeviceAmbiguous:
+        if device_id is not None or len(allowed := allowed_targets(bench)) != 1:
+            raise
+        [target] = allowed
+    ctx.use_device(*names_of(target))
+    return bench.device(target.id)
+
+
+def allowed_targets(bench: Bench) -> list[Target]:
+    return [target for target in bench.devices() if bench.policy.allows_device(*names_of(target))]
+
+
+def names_of(target: Target) -> list[str]:
+    """Its id, and the names that a bench file cannot change. Its identity comes last."""
+    spec = target.spec
+    names = (target.id, target.port, spec.port, spec.serial_number, spec.usb_path, spec.key)
+    return [name for name in names if name]
+
+
+def heard(summary: str, data: dict[str, Any]) -> ToolResult:
+    """A result whose `data` may hold a page of console text."""
+    return ToolResult(output=_report(summary, data), data=data)
+
+
+def _report(summary: str, data: Mapping[str, Any]) -> str:
+    lines = [_fence_cause(summary, data)]
+    if left_out := data.get("left_out"):
+        lines.append(
+            f"{left_out['bytes']} earlier bytes left out; read them from cursor {left_out['cursor']}."
+        )
+    if data.get("text"):
+        lines.append(untrusted(data["text"]))
+    lines += [f"Event at cursor {event['cursor']}: {event['kind']}." for event in data.get("events", ())]
+    if data.get("cursor") is not None:
+        lines.append(f"Next cursor: {data['cursor']}.{' More is waiting.' if data.get('more') else ''}")
+    return "\n".join(filter(None, lines))
+
+
+def _fence_cause(summary: str, data: Mapping[str, Any]) -> str:
+    """A crash's cause, and the frames after it, quote the device's own words."""
+    if data.get("verdict") not in ("crashed", "boot_loop") or not data.get("cause"):
+        return summary
+    ours, cause, rest = summary.partition(data["cause"])
+    return f"{ours.rstrip()}\n{untrusted(cause + rest)}" if cause else summary

@@ -1,0 +1,110 @@
+"""Hearing a board, and talking to it."""
+
+from dataclasses import asdict
+
+from pydantic import Field
+
+from boardhand.bench import Device
+from boardhand.bench.pages import DEFAULT_CHARS, Encoding, Reading
+from boardhand.line import DataBits, FlowControl, Parity
+from boardhand.toolkit import ToolContext, ToolResult
+from boardhand.tools.base import BoardTool, BootParams, DeviceParams, Seconds, heard
+
+
+class WaitParams(DeviceParams):
+    until: str | None = None
+    """Return as soon as this text appears; fail if it never does."""
+    regex: bool = False
+    """`until` is a regular expression."""
+    timeout_s: Seconds | None = None
+    """Longest wait. Default 10 with `until`, else 1. 0 returns what is there."""
+    encoding: Encoding = "text"
+    """With hex, all text and `until` are raw bytes in hex."""
+
+
+class ReadParams(WaitParams):
+    cursor: int | None = Field(None, ge=0)
+    """Where to start; 0 is the very beginning. Default: where you left off."""
+    max_chars: int = Field(DEFAULT_CHARS, ge=1)
+    """Page size; at most 8000 are returned."""
+
+
+class ReadSerial(BoardTool[ReadParams]):
+    name = "read_serial"
+    description = (
+        "Read a board's console, or wait for text on it. Output is recorded between calls, and reading "
+        "consumes nothing. A crash ends a wait."
+    )
+    keywords = "monitor log uart listen expect"
+    params = ReadParams
+    read_only = True
+
+    def run(self, device: Device, params: ReadParams, ctx: ToolContext) -> ToolResult:
+        return _page(device.read(**params.model_dump(exclude={"device_id"})))
+
+
+class WriteParams(WaitParams):
+    text: str
+    """What to send."""
+    add_line_ending: bool = True
+    """Add the board's line ending. Never added to hex."""
+
+
+class WriteSerial(BoardTool[WriteParams]):
+    name = "write_serial"
+    description = (
+        "Send text to a board's console and return the reply: up to `until`, or else until it pauses."
+    )
+    keywords = "command type uart shell"
+    params = WriteParams
+
+    def run(self, device: Device, params: WriteParams, ctx: ToolContext) -> ToolResult:
+        return _page(device.ask(**params.model_dump(exclude={"device_id"})))
+
+
+class ResetDevice(BoardTool[BootParams]):
+    name = "reset_device"
+    description = "Restart a board, and return its boot log with a verdict."
+    keywords = "reboot"
+    params = BootParams
+
+    def run(self, device: Device, params: BootParams, ctx: ToolContext) -> ToolResult:
+        boot = device.reset(until=params.until, timeout_s=params.timeout_s)
+        return heard(boot.summary(), boot.as_data())
+
+
+class LineParams(DeviceParams):
+    baud: int | None = None
+    """Speed, such as 115200."""
+    data_bits: DataBits | None = None
+    """Bits in a character."""
+    parity: Parity | None = None
+    """The parity bit."""
+    stop_bits: float | None = None
+    """1, 1.5 or 2."""
+    flow_control: FlowControl | None = None
+    """By the RTS and CTS lines, or by XON and XOFF bytes."""
+    dtr: bool | None = None
+    """Assert or release DTR. On some boards this resets the chip."""
+    rts: bool | None = None
+    """Assert or release RTS. On some boards this resets the chip."""
+    line_ending: str | None = None
+    """What write_serial adds: lf, cr, crlf or none."""
+
+
+class ConfigureSerial(BoardTool[LineParams]):
+    name = "configure_serial"
+    description = "Change a console's line settings. What is left out stays as it is. Returns them all."
+    keywords = "baud rate speed uart port garbled parity dtr rts newline"
+    params = LineParams
+    deferred = True
+
+    def run(self, device: Device, params: LineParams, ctx: ToolContext) -> dict[str, object]:
+        return asdict(device.configure(**params.model_dump(exclude={"device_id"})))
+
+
+def _page(reading: Reading) -> ToolResult:
+    return heard("Matched." if reading.matched else "" if reading.text else "No output.", reading.as_data())
+
+
+TOOLS = (ReadSerial, WriteSerial, ResetDevice, ConfigureSerial)

@@ -1,0 +1,139 @@
+"""Changing what a board's flash holds. No parameter here names stored data as expendable: a person does."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from boardhand.bench import Device
+from boardhand.bench.results import FlashResult
+from boardhand.toolkit import Template, ToolContext, ToolResult
+from boardhand.tools.base import Address, BoardTool, BootParams, DeviceParams, Size, heard
+
+P = TypeVar("P", bound=DeviceParams)
+
+# 16 MiB take 25 minutes at 115200 baud.
+SLOWEST_TRANSFER_S = 1800
+
+
+class FlashingTool(BoardTool[P]):
+    time_limit_s = SLOWEST_TRANSFER_S
+    wears_flash = True
+    reads_files_only = True
+
+
+class FlashParams(BootParams):
+    image_path: Path
+    """A firmware file (bin, hex, elf, uf2) or a build folder."""
+    address: Address | None = None
+    """In hex, such as "0x10000". Only for a file that does not say where it goes."""
+    dry_run: bool = False
+    """Say what would be written, and write nothing."""
+
+
+class FlashDevice(FlashingTool[FlashParams]):
+    name = "flash_device"
+    description = Template(
+        "Flash firmware: check that it fits the board, write what differs, verify, reset, and return the "
+        "boot log with a verdict. Boards: {boards}."
+    )
+    keywords = "upload program install burn"
+    params = FlashParams
+
+    def run(self, device: Device, params: FlashParams, ctx: ToolContext) -> ToolResult:
+        flashed = device.flash(
+            params.image_path,
+            params.address,
+            until=params.until,
+            timeout_s=params.timeout_s,
+            dry_run=params.dry_run,
+            approve=ctx.approve,
+            progress=ctx.progress,
+            check_path=ctx.roots.for_reading,
+        )
+        return _report(flashed)
+
+
+class EraseParams(DeviceParams):
+    address: Address | None = None
+    """Where to start, in hex, such as "0x9000"."""
+    size: Size | None = None
+    """How many bytes."""
+    partition: str | None = None
+    """A partition's name, in place of address and size."""
+
+
+class EraseFlash(FlashingTool[EraseParams]):
+    name = "erase_flash"
+    description = "Erase a range or a partition, or with neither the whole chip. Needs a person's yes."
+    keywords = "wipe clear blank delete factory nvs"
+    params = EraseParams
+    deferred = True
+
+    def run(self, device: Device, params: EraseParams, ctx: ToolContext) -> ToolResult:
+        erased = device.erase_flash(
+            params.address,
+            params.size,
+            partition=params.partition,
+            always_ask=True,
+            approve=ctx.approve,
+            progress=ctx.progress,
+        )
+        summary = f"Erased {erased.bytes_written} bytes; {erased.bytes_skipped} were blank already."
+        proof = "Verified." if erased.verified else "Not verified."
+        return ToolResult(output="\n".join([f"{summary} {proof}", *erased.notes]), data=erased.as_data())
+
+
+class RollbackDevice(FlashingTool[BootParams]):
+    name = "rollback_device"
+    description = "Flash the last earlier firmware that booted well on this board, and return its boot log."
+    keywords = "undo revert back previous known good working"
+    params = BootParams
+    deferred = True
+
+    def run(self, device: Device, params: BootParams, ctx: ToolContext) -> ToolResult:
+        return _report(
+            device.rollback(
+                until=params.until, timeout_s=params.timeout_s, approve=ctx.approve, progress=ctx.progress
+            )
+        )
+
+
+class RestoreParams(BootParams):
+    image_path: Path
+    """A file from backup_flash."""
+
+
+class RestoreFlash(FlashingTool[RestoreParams]):
+    name = "restore_flash"
+    description = "Put a backup back on a board, byte for byte. Overwriting stored data needs a person's yes."
+    keywords = "snapshot"
+    params = RestoreParams
+    deferred = True
+
+    def run(self, device: Device, params: RestoreParams, ctx: ToolContext) -> ToolResult:
+        restored = device.restore(
+            params.image_path,
+            until=params.until,
+            timeout_s=params.timeout_s,
+            approve=ctx.approve,
+            progress=ctx.progress,
+        )
+        return _report(restored)
+
+
+class RecoverDevice(FlashingTool[DeviceParams]):
+    name = "recover_device"
+    description = "Lift a chip's read protection. The chip erases itself, so this needs a person's yes."
+    keywords = "unlock locked protected unbrick rdp approtect"
+    params = DeviceParams
+    deferred = True
+
+    def run(self, device: Device, params: DeviceParams, ctx: ToolContext) -> str:
+        device.recover(approve=ctx.approve)
+        return f"{device.id} is unlocked, and its flash is blank."
+
+
+def _report(flashed: FlashResult) -> ToolResult:
+    return heard(flashed.summary(), flashed.as_data())
+
+
+TOOLS = (FlashDevice, EraseFlash, RollbackDevice, RestoreFlash, RecoverDevice)

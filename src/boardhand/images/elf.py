@@ -37,13 +37,19 @@ def read_elf(data: bytes) -> Image:
         raise truncated(_WHAT, "a segment lies beyond its end")
     machine = _MACHINES.get(header.e_machine, str(header.e_machine).removeprefix("EM_").lower())
     metadata = {"machine": machine, "entry": hex(header.e_entry)}
-    if chip := esp_chip_of(data, machine, loads):
-        app = join_chunks([(0, convert_esp_elf(data, chip, loads))])
+    filled = [section for section in sections if _has_content(section)]
+    if any(section.sh_offset + section.sh_size > len(data) for section in filled):
+        raise truncated(_WHAT, "a section lies beyond its end")
+    if len(filled) > MAX_SEGMENTS:
+        raise over_limit(f"it has more than {MAX_SEGMENTS:,} sections to load")
+    if header.e_ident.EI_CLASS == "ELFCLASS32" and (chip := esp_chip_of(data, machine, loads)):
+        placed = [section for section in filled if section.sh_addr]
+        app = join_chunks([(0, convert_esp_elf(data, chip, header.e_entry, loads, placed))])
         return Image("elf", app, addressed=False, chip=chip, metadata=metadata)
     if machine == "avr":
         loads = [load for load in loads if load.p_paddr < _AVR_FLASH_END]
         chip = _avr_device(data, sections)
-    return Image("elf", join_chunks(_chunks(data, loads, sections)), True, chip, metadata)
+    return Image("elf", join_chunks(_chunks(data, loads, filled)), True, chip, metadata)
 
 
 def _tables(data: bytes) -> tuple[Any, list[Any], list[Any]]:
@@ -74,18 +80,19 @@ def _tables(data: bytes) -> tuple[Any, list[Any], list[Any]]:
     return header, programs, sections
 
 
+def _has_content(section: Any) -> bool:
+    return bool(section.sh_flags & _ALLOCATED and section.sh_type != "SHT_NOBITS" and section.sh_size)
+
+
 def _chunks(data: bytes, loads: list[Any], sections: list[Any]) -> Iterator[tuple[int, bytes]]:
     """Only what sections cover. A segment may also span the ELF's own headers, or sectors left for data."""
     spans: list[range] = []
     for section in sorted(sections, key=lambda section: section.sh_offset):
-        if section.sh_flags & _ALLOCATED and section.sh_type != "SHT_NOBITS" and section.sh_size:
-            start, end = section.sh_offset, section.sh_offset + section.sh_size
-            if spans and start - spans[-1].stop < _MAX_ALIGNMENT_GAP:
-                before = spans.pop()
-                start, end = before.start, max(end, before.stop)
-            spans.append(range(start, end))
-    if len(spans) > MAX_SEGMENTS:
-        raise over_limit(f"it has more than {MAX_SEGMENTS:,} segments")
+        start, end = section.sh_offset, section.sh_offset + section.sh_size
+        if spans and start - spans[-1].stop < _MAX_ALIGNMENT_GAP:
+            before = spans.pop()
+            start, end = before.start, max(end, before.stop)
+        spans.append(range(start, end))
     for load in loads:
         first, last = load.p_offset, load.p_offset + load.p_filesz
         for span in spans if sections else [range(first, last)]:

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import struct
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,10 +26,10 @@ from boardhand.images.model import Segment
 MAGIC = 0xE9
 ESP8266_OTA_MAGIC = 0xEA
 SECTOR_SIZE = 0x1000
+MAX_SEGMENTS = 16
 APP_DESCRIPTION_MAGIC = b"\x32\x54\xcd\xab"
 
 _WHAT = "The ESP image"
-_MAX_SEGMENTS = 16
 _HEADER = struct.Struct("<BBBBI")
 _EXTENDED_HEADER = struct.Struct("<4xHBHH4xB")
 _SEGMENT_HEADER = struct.Struct("<II")
@@ -88,7 +89,7 @@ def is_esp_image(data: bytes) -> bool:
     if data[8:12] == _DEFAULT_PINS:
         return True
     _, count, mode, _, entry = _HEADER.unpack_from(data)
-    if not (1 <= count <= _MAX_SEGMENTS and mode in FLASH_MODES and 0x2F000000 <= entry < 0x54000000):
+    if not (1 <= count <= MAX_SEGMENTS and mode in FLASH_MODES and 0x2F000000 <= entry < 0x54000000):
         return False
     return int.from_bytes(data[12:14], "little") in CHIPS_BY_IMAGE_ID and data[23:24] <= b"\1"
 
@@ -104,7 +105,7 @@ def _is_esp8266(data: bytes) -> bool:
     """Its first segment's address lies where the later chips have their extended header."""
     magic, count, mode, _, entry = _HEADER.unpack_from(data)
     first = int.from_bytes(data[8:12], "little")
-    if count > _MAX_SEGMENTS or mode not in FLASH_MODES or not _in_esp8266(entry):
+    if count > MAX_SEGMENTS or mode not in FLASH_MODES or not _in_esp8266(entry):
         return False
     return first == 0 if magic == ESP8266_OTA_MAGIC else _in_esp8266(first)
 
@@ -189,7 +190,7 @@ def _need(data: bytes, size: int) -> None:
 
 
 def _read_segments(data: bytes, offset: int, count: int) -> tuple[tuple[Segment, ...], int]:
-    if not 1 <= count <= _MAX_SEGMENTS:
+    if not 1 <= count <= MAX_SEGMENTS:
         raise damaged(_WHAT, f"its header counts {count} segments")
     segments = []
     for _ in range(count):
@@ -215,19 +216,20 @@ def _unlisted_segments(data: bytes, end: int, chip: EspChip) -> tuple[bool, int]
     return found, end
 
 
-def _xor_of_bytes(data: bytes) -> int:
-    """Folding one large integer in halves is far quicker than a loop over the bytes."""
+def checksum(segments: Iterable[Segment]) -> int:
+    """The XOR of all bytes. Folding one large integer in halves is far quicker than a loop."""
+    data = b"".join(segment.data for segment in segments)
     value, size = int.from_bytes(data, "little"), len(data)
     while size > 1:
         size = (size + 1) // 2
         value = (value >> 8 * size) ^ (value & ((1 << 8 * size) - 1))
-    return value
+    return value ^ 0xEF
 
 
 def _check_checksum(data: bytes, end: int, segments: tuple[Segment, ...]) -> int:
     position = end | 0xF
     _need(data, position + 1)
-    if data[position] != 0xEF ^ _xor_of_bytes(b"".join(segment.data for segment in segments)):
+    if data[position] != checksum(segments):
         raise damaged(_WHAT, "its checksum is wrong")
     return position + 1
 

@@ -1,12 +1,19 @@
-"""An ESP's ELF cannot be written as it is: esptool makes an app image of it, once the chip is known."""
+"""An ESP's ELF cannot be written as it is, so an app image is made of it.
 
+esptool's elf2image refuses esp-hal's ELFs, whose constants and code share one page of the MMU.
+"""
+
+import hashlib
 import re
+import struct
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from boardhand.errors import ImageInvalid
-from boardhand.images.esp_chips import CHIPS
-from boardhand.images.esptool_lib import esptool
+from boardhand.images.esp import APP_DESCRIPTION_MAGIC, MAGIC, MAX_SEGMENTS, checksum
+from boardhand.images.esp_chips import CHIPS, EspChip
+from boardhand.images.model import Segment
+from boardhand.images.segments import check_content_size
 
 _USE_THE_BIN = "Give the build folder, or the .bin file that the build made."
 # The three later Xtensa chips differ in where their constants lie.
@@ -18,7 +25,21 @@ _XTENSA_CONSTANTS = {
 _RISCV_CHIPS = sorted(CHIPS.keys() - {"esp8266", *_XTENSA_CONSTANTS}, key=len, reverse=True)
 _RISCV_NAME = re.compile("|".join(_RISCV_CHIPS).encode())
 _RISCV_CODE = range(0x42000000, 0x44000000)
-_RISCV_LOWEST = 0x2F000000
+_RISCV_MEMORY = range(0x40000000, 0x54000000)
+
+_EXECUTABLE = 0x4
+_HEADER_SIZE = 24
+_SEGMENT_HEADER_SIZE = 8
+_LARGEST_USUAL_PAGE = 0x10000
+# Places in the app description.
+_ELF_SHA256 = slice(144, 176)
+_PAGE_SIZE_LOG2 = 180
+
+
+class _Run(NamedTuple):
+    address: int
+    data: bytearray
+    is_code: bool
 
 
 def esp_chip_of(data: bytes, machine: str, loads: list[Any]) -> str | None:
@@ -30,7 +51,7 @@ def esp_chip_of(data: bytes, machine: str, loads: list[Any]) -> str | None:
         raise ImageInvalid(
             "The ELF file is no ESP32 app: it may be a bootloader, or for the ESP8266.", _USE_THE_BIN
         )
-    if machine != "riscv" or not all(load.p_vaddr >= _RISCV_LOWEST for load in loads):
+    if machine != "riscv" or not any(load.p_vaddr in _RISCV_MEMORY for load in loads):
         return None
     # Several share a memory map, but ESP-IDF's paths and esp-hal's metadata and symbols name the chip.
     names = Counter(_RISCV_NAME.findall(data)).most_common(2)
@@ -41,19 +62,92 @@ def esp_chip_of(data: bytes, machine: str, loads: list[Any]) -> str | None:
     return None
 
 
-def convert_esp_elf(data: bytes, chip: str, loads: list[Any]) -> bytes:
-    mapped = [load for load in loads if CHIPS[chip].maps(load.p_vaddr)]
-    if not mapped:
+def convert_esp_elf(data: bytes, chip_name: str, entry: int, loads: list[Any], sections: list[Any]) -> bytes:
+    """`sections` are the headers of those with content to load."""
+    chip = CHIPS[chip_name]
+    runs = _runs(data, chip, sections)
+    flash = [run for run in runs if chip.maps(run.address)]
+    if not flash:
         raise ImageInvalid("The ELF file runs from RAM alone, so it is no ESP app.", _USE_THE_BIN)
-    if any(load.p_vaddr != load.p_paddr for load in mapped):
+    if any(load.p_vaddr != load.p_paddr for load in loads if chip.maps(load.p_vaddr)):
         raise ImageInvalid(
             "The ELF file has a flash layout of its own, as Zephyr's and NuttX's do.", _USE_THE_BIN
         )
-    try:
-        # Every module can start with these settings, and the bootloader's header gives the real size.
-        image: bytes = esptool().cmds.elf2image(data, chip, flash_mode="dio", flash_size="1MB")
-    except Exception as error:  # esptool lets many kinds escape on bad input.
-        raise ImageInvalid(
-            f"The ELF file cannot be made into an {chip} app: {error}", _USE_THE_BIN
-        ) from error
-    return image
+    # The bootloader looks for the description at the very start.
+    flash.sort(key=lambda run: not _is_description(run))
+    if _is_description(flash[0]):
+        flash[0].data[_ELF_SHA256] = hashlib.sha256(data).digest()
+    ram = [Segment(run.address, bytes(run.data)) for run in runs if not chip.maps(run.address)]
+    return _encode(chip, entry, _lay_out(chip, flash, ram))
+
+
+def _runs(data: bytes, chip: EspChip, sections: list[Any]) -> list[_Run]:
+    """Join neighbours. The bootloader maps one segment of constants and one of code, so gaps are filled."""
+    check_content_size(sum(section.sh_size for section in sections))
+    runs: list[_Run] = []
+    for section in sorted(sections, key=lambda section: section.sh_addr):
+        address, is_code = section.sh_addr, bool(section.sh_flags & _EXECUTABLE)
+        content = data[section.sh_offset : section.sh_offset + section.sh_size]
+        gap = address - runs[-1].address - len(runs[-1].data) if runs else 1 << 32
+        if gap < 0:
+            raise ImageInvalid(
+                f"The ELF file's sections overlap at {address:#x}.", "Check the linker script."
+            )
+        widest = 4
+        if runs and chip.maps(address):
+            widest = _LARGEST_USUAL_PAGE if is_code == runs[-1].is_code else 3 * _SEGMENT_HEADER_SIZE
+        if gap < widest:
+            runs[-1].data.extend(bytes(gap) + content)
+        else:
+            runs.append(_Run(address & ~3, bytearray(address % 4) + content, is_code))
+    for run in runs:
+        run.data.extend(bytes(-len(run.data) % 4))
+    return runs
+
+
+def _is_description(run: _Run) -> bool:
+    return run.data.startswith(APP_DESCRIPTION_MAGIC) and len(run.data) > _PAGE_SIZE_LOG2
+
+
+def _page_size(first: _Run) -> int:
+    """As the description states it, or else as its address implies."""
+    if not _is_description(first):
+        return _LARGEST_USUAL_PAGE
+    if 13 <= first.data[_PAGE_SIZE_LOG2] <= 18:
+        return 1 << first.data[_PAGE_SIZE_LOG2]
+    start = first.address - _HEADER_SIZE - _SEGMENT_HEADER_SIZE
+    return next((size for size in (0x10000, 0x8000, 0x4000, 0x2000) if start % size == 0), 0x10000)
+
+
+def _lay_out(chip: EspChip, flash: list[_Run], ram: list[Segment]) -> list[Segment]:
+    """A mapped segment lies at the same place in a page of the file as of memory. RAM's fill the gaps."""
+    if len(flash) + len(ram) > MAX_SEGMENTS:
+        raise ImageInvalid("The ELF file has more segments than an ESP app may have.", _USE_THE_BIN)
+    page = _page_size(flash[0])
+    segments: list[Segment] = []
+    position = _HEADER_SIZE + _SEGMENT_HEADER_SIZE  # Of the next segment's content.
+    for run in flash:
+        while gap := (run.address - position) % page:
+            room = (gap - _SEGMENT_HEADER_SIZE) % page
+            filler = ram.pop(0) if ram and room else Segment(0, bytes(room))
+            if len(filler.data) > room:
+                ram.insert(0, Segment(filler.address + room, filler.data[room:]))
+            segments.append(Segment(filler.address, filler.data[:room]))
+            position += len(segments[-1].data) + _SEGMENT_HEADER_SIZE
+        overhang = (position + len(run.data)) % page
+        if chip.name == "esp32" and overhang < 0x24:
+            run.data.extend(bytes(0x24 - overhang))  # Or its older bootloaders miss the last page.
+        segments.append(Segment(run.address, bytes(run.data)))
+        position += len(run.data) + _SEGMENT_HEADER_SIZE
+    return segments + ram
+
+
+def _encode(chip: EspChip, entry: int, segments: list[Segment]) -> bytes:
+    # DIO, 1 MB and the usual clock suit every module. The bootloader's header gives the real size.
+    header = struct.pack("<BBBBI", MAGIC, len(segments), 2, 0, entry)
+    header += struct.pack("<B3xHBHH4xB", 0xEE, chip.image_id, 0, 0, 0xFFFF, True)
+    body = header + b"".join(
+        struct.pack("<II", each.address, len(each.data)) + each.data for each in segments
+    )
+    body += bytes(15 - len(body) % 16) + bytes([checksum(segments)])
+    return body + hashlib.sha256(body).digest()

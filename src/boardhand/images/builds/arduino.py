@@ -24,4 +24,4 @@ def load(folder: Path, files: Files) -> Firmware:
 
 
 def _sketches(folder: Path) -> list[str]:
-    return [stem for stem in plain.programs(folder) if ".ino" in stem and "with_bootloader" not in stem]
+    return [stem for stem in plain.programs(folder) if ".ino" in stem]

@@ -13,8 +13,9 @@ from boardhand.images.partitions import DEFAULT_TABLE_OFFSET
 
 # Those that say most about their chip and address come first.
 _SUFFIXES = (".uf2", ".hex", ".elf", ".dfu", ".srec", ".bin")
+_COMPANIONS = {"bootloader", "partitions", "boot_app0", "ota_data_initial", "spiffs", "littlefs"}
 _BY_PRODUCT = re.compile(
-    r"(.*[._])?(bootloader|partitions|merged|factory|signed|flashed)|boot_app0|ota_data_initial|spiffs|littlefs"
+    r"(.+?)(?:[._](?:with_bootloader|bootloader|partitions|merged|factory|signed|flashed))+"
 )
 
 
@@ -22,7 +23,8 @@ def programs(folder: Path) -> list[str]:
     """The names of the programs in a folder, without their suffixes."""
     paths = [Path(entry.name) for entry in entries(folder)]
     stems = {path.stem for path in paths if path.suffix in _SUFFIXES}
-    return sorted(stem for stem in stems if not _BY_PRODUCT.fullmatch(stem))
+    derived = {stem for stem in stems if (found := _BY_PRODUCT.fullmatch(stem)) and found[1] in stems}
+    return sorted(stems - derived - _COMPANIONS)
 
 
 def listing(names: list[str]) -> str:

@@ -26,8 +26,10 @@ class EspDriver:
         from boardhand.drivers.esp.session import EspSession
 
         session = EspSession(self._wiring)
-        yield session
-        session.close()
+        try:
+            yield session
+        finally:
+            session.close()
 
     def reset(self) -> None:
         port = LentPort(self._wiring)

@@ -1,6 +1,7 @@
 """What to write for a firmware on this very chip, in what order, and what that would destroy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from boardhand.drivers.esp import otadata
 from boardhand.drivers.esp.checks import check_family, check_placement, check_security
@@ -26,6 +27,7 @@ def lay_out(firmware: Firmware, chip: Chip, board_table: Table | None, flash: Fl
     check_placement(placement, chip, board_table, flash.read)
     check_security(placement, chip, flash.holds)
 
+    placement = _without_needless_otadata(placement, chip, flash)
     pieces = sorted(placement.pieces, key=lambda piece: _ORDER.index(piece.kind))
     notes = [_ENCRYPTED_NOTE] if any(piece.encrypt for piece in pieces) else []
     leftovers = list(_leftovers(placement, board_table))
@@ -36,6 +38,22 @@ def lay_out(firmware: Firmware, chip: Chip, board_table: Table | None, flash: Fl
     # The app is whole before otadata points at it, and the new table is there before the old one goes.
     pieces = _insert_before_bootloader(pieces, [*([selection] if selection else []), *leftovers])
     return Layout([_write(piece) for piece in pieces], _endangered(pieces, placement, board_table), notes)
+
+
+def _without_needless_otadata(placement: Placement, chip: Chip, flash: Flash) -> Placement:
+    """With no factory app the bootloader fills blank otadata, and blanking it again would change nothing."""
+    table = placement.table
+    record = table.first("data", "ota") if table else None
+    if table is None or record is None or table.first("app", "factory") or chip.security.encryption:
+        return placement
+    blank = BLANK * record.size
+    others = [piece for piece in placement.pieces if (piece.address, piece.data) != (record.address, blank)]
+    if len(others) == len(placement.pieces) or flash.holds(record.address, blank):
+        return placement
+    first_slot = table.first("app", "ota_0")
+    if first_slot and otadata.starts(table, record, first_slot, flash.read):
+        return replace(placement, pieces=others)
+    return placement
 
 
 def _insert_before_bootloader(pieces: list[Piece], extras: list[Piece]) -> list[Piece]:

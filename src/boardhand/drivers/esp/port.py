@@ -20,6 +20,7 @@ SLIP_END = b"\xc0"
 
 _SERIAL_JTAG_PID = 0x1001
 _REENUMERATION_S = 3.0
+_JUST_RESET_S = 1.0
 _MAX_UNFRAMED_BYTES = 64 * 1024
 
 
@@ -40,7 +41,7 @@ class LentPort:
         self._baud = wiring.settings.baud
         self.heard_text = b""
         """The last bytes that were no reply, such as the ROM's banner."""
-        self.borrow(wait_s=0)
+        self.borrow(_JUST_RESET_S)
 
     def borrow(self, wait_s: float = _REENUMERATION_S) -> None:
         """Take the port again, as after the chip has left the USB and come back."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pydantic import Field, ValidationError
 
+from boardhand import cancel
 from boardhand.catalog.strict import StrictModel, explain
 from boardhand.drivers.esp.chip import Chip, identify
 from boardhand.drivers.esp.flash import BLOCK_SIZE, SECTOR_SIZE, Flash
@@ -48,7 +49,11 @@ class EspSession:
         self._link = Link(wiring, options.flash_baud)
         self._link.flash_size = options.flash_size
         self._flash = Flash(self._link)
-        self._chip = self._identify()
+        try:
+            self._chip = self._identify()
+        except cancel.Cancelled:
+            self._link.lines.restart(wiring.board.chip)
+            raise
         self.info = self._chip.info()
         if wiring.board.chip not in (None, self._chip.name):
             self.start()
@@ -95,7 +100,8 @@ class EspSession:
         return self._flash.holds(address, data)
 
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
-        vars(self).pop("_table", None)
+        if self._table is None or any(write.address < self._table.end for write in writes):
+            del self._table
         for write in writes:
             self._flash.write(write, progress)
 
@@ -103,5 +109,5 @@ class EspSession:
         start_firmware(self._wiring, self._link, self._chip.name)
 
     def close(self) -> None:
-        """After work that went well, so that a board's own fault does not slow its adapter."""
-        self._link.speed.remember()
+        if self._link.loader is not None:  # Else no rate worked, and that is not the adapter's fault.
+            self._link.speed.remember()

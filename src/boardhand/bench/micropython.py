@@ -1,0 +1,56 @@
+"""`device.python`: code and files on any device whose console runs MicroPython or CircuitPython."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boardhand.bench.connection import BUSY_WAIT_S, Connection
+from boardhand.bench.workflow import Progress, counting
+from boardhand.drivers.micropython import Entry, Files, Repl
+from boardhand.drivers.micropython.files import check_file
+from boardhand.drivers.micropython.repl import encode_source
+from boardhand.errors import BoardhandError
+from boardhand.ports.protocols import Port
+
+
+class Python:
+    """Each call stops the board's program and leaves it at the prompt. Variables last until a reset."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def run(self, code: str, *, timeout_s: float = 10) -> str:
+        """Return what `code` printed, which also goes on the timeline. A failure carries the traceback."""
+        encode_source(code)
+        with self._repl("running code") as (repl, port):
+            try:
+                output = repl.run(code, timeout_s)
+            except BoardhandError as error:
+                port.feed(error.data.get("output", "").encode())
+                raise
+            port.feed(output.encode())
+            return output
+
+    def put(self, path: str, data: bytes | str, *, progress: Progress | None = None) -> None:
+        """Store a file. An old one is replaced only once the board has confirmed the new one's checksum."""
+        data = data.encode() if isinstance(data, str) else data
+        check_file(path, len(data))
+        with self._repl("writing a file") as (repl, _):
+            Files(repl).put(path, data, counting(progress, len(data), f"Writing {path}"))
+
+    def get(self, path: str) -> bytes:
+        check_file(path)
+        with self._repl("reading a file") as (repl, _):
+            return Files(repl).get(path)
+
+    def list(self, folder: str = "") -> list[Entry]:
+        with self._repl("listing files") as (repl, _):
+            return Files(repl).list(folder)
+
+    @contextmanager
+    def _repl(self, purpose: str) -> Iterator[tuple[Repl, Port]]:
+        with (
+            self._connection.exclusive(purpose) as port,
+            port.borrow(BUSY_WAIT_S) as link,
+            Repl(link, overhear=port.feed) as repl,
+        ):
+            yield repl, port

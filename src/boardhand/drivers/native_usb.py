@@ -1,0 +1,106 @@
+"""Into the bootloader and back without a button, for boards whose chip is their own USB device."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from boardhand import cancel
+from boardhand.drivers.micropython import Repl
+from boardhand.drivers.protocols import Wiring
+from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, FlashFailed, Timeout
+from boardhand.transports.protocols import Attachment
+
+T = TypeVar("T")
+
+TOUCH_BAUD = 1200
+PULSE_S = 0.05
+LEAVE_S = 1.5
+"""Arduino's SAMD core, the slowest to obey a touch, waits 250 ms."""
+ENUMERATE_S = 8.0
+
+
+def poll(probe: Callable[[], T], timeout_s: float) -> T | None:
+    """The first true answer; None when the time is up."""
+    for wait_s in cancel.slices(timeout_s, step_s=0.01):
+        if answer := probe():
+            return answer
+        cancel.sleep(wait_s)
+    return probe() or None
+
+
+def enter_bootloader(wiring: Wiring, is_bootloader: Callable[[Attachment], bool], by_hand: str) -> Attachment:
+    """`by_hand` tells a person how to do it, should every way fail."""
+
+    def bootloader() -> Attachment | None:
+        attachment = wiring.attachment()
+        return attachment if attachment and is_bootloader(attachment) else None
+
+    if attachment := bootloader():
+        return attachment
+    if not _by_wires(wiring):
+        running = poll(wiring.attachment, LEAVE_S)
+        if running is None:
+            raise DeviceNotFound("The board is not on USB.", by_hand)
+        if not is_bootloader(running) and not _by_console(wiring, running):
+            raise FlashFailed("The firmware does not restart into the bootloader when asked.", by_hand)
+    if attachment := poll(bootloader, ENUMERATE_S):
+        with suppress(BoardhandError):
+            wiring.serial()  # Returns the old port, so that its last words are not taken for the next boot's.
+        return attachment
+    raise FlashFailed("The board restarted, but its bootloader did not appear on USB.", by_hand)
+
+
+def reset_by_wire(wiring: Wiring) -> bool:
+    if not wiring.set_line("reset", True):
+        return False
+    try:
+        cancel.sleep(PULSE_S)
+        wiring.booting()
+    finally:
+        wiring.set_line("reset", False)
+    return True
+
+
+def _by_wires(wiring: Wiring) -> bool:
+    """Reset with the boot line held, or with no such line reset twice, as a double tap does."""
+    has_boot_line = wiring.set_line("boot", True)
+    with cancel.cancel_scope(None):
+        try:
+            for _ in range(1 if has_boot_line else 2):
+                if not wiring.set_line("reset", True):
+                    return False
+                cancel.sleep(PULSE_S)
+                wiring.set_line("reset", False)
+                cancel.sleep(3 * PULSE_S)
+        finally:
+            wiring.set_line("boot", False)
+    return True
+
+
+def _by_console(wiring: Wiring, running: Attachment) -> bool:
+    """Whether the firmware left the bus."""
+
+    def has_left() -> bool:
+        return bool(poll(lambda: wiring.attachment() != running, LEAVE_S))
+
+    if not running.ports:
+        return False
+    port, settings = wiring.serial(wait_s=LEAVE_S), wiring.settings
+    try:
+        # The Pico SDK obeys the speed itself; the other cores, DTR falling at that speed.
+        port.set_lines(dtr=True, rts=settings.rts)
+        port.configure(replace(settings, baud=TOUCH_BAUD))
+        port.set_lines(dtr=False, rts=settings.rts)
+        if has_left():
+            return True
+        port.configure(settings)
+        port.set_lines(dtr=settings.dtr, rts=settings.rts)
+        with suppress(Timeout):  # Most builds of MicroPython ignore the touch.
+            repl = Repl(port)
+            repl.enter(timeout_s=1)
+            repl.start("import machine;machine.bootloader()")
+            return has_left()
+    except Disconnected:
+        return True
+    return wiring.attachment() != running

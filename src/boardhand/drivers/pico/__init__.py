@@ -1,0 +1,88 @@
+"""RP2040 and RP2350, through their boot ROM: PICOBOOT where its interface can be claimed, else the drive."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from pydantic import Field, ValidationError
+
+from boardhand.catalog.strict import StrictModel, explain
+from boardhand.drivers.micropython import MicroPythonDriver
+from boardhand.drivers.native_usb import enter_bootloader, poll, reset_by_wire
+from boardhand.drivers.pico.chips import CHIPS, MAX_FLASH_BYTES, SECTOR_BYTES, VENDOR_ID
+from boardhand.drivers.pico.drive import PicoDriveSession
+from boardhand.drivers.pico.picoboot import Picoboot
+from boardhand.drivers.pico.session import PicobootSession
+from boardhand.drivers.protocols import FlashSession, Wiring
+from boardhand.drivers.uf2_drive import MOUNT_HINT, MOUNT_S, find_drive
+from boardhand.errors import BoardhandError, DeviceBusy, InvalidArguments, PermissionDenied, Unsupported
+from boardhand.images.model import Firmware
+from boardhand.transports.protocols import Attachment, Drive
+
+BY_HAND = "Hold the BOOTSEL button while plugging the board in, and try again."
+
+
+class _Options(StrictModel):
+    flash_size: int | None = Field(None, gt=0, le=MAX_FLASH_BYTES, multiple_of=SECTOR_BYTES)
+    """In bytes, for when the flash does not show its size."""
+
+
+class PicoDriver:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._refusal: BoardhandError | None = None
+        try:
+            self._options = _Options.model_validate(wiring.options)
+        except ValidationError as error:
+            raise InvalidArguments(
+                f"options: {explain(error, _Options)}", "Correct the bench file."
+            ) from None
+
+    def suits(self, firmware: Firmware) -> bool:
+        return firmware.chip in {chip.name for chip in CHIPS.values()}
+
+    @contextmanager
+    def open_flash(self) -> Iterator[FlashSession]:
+        attachment = enter_bootloader(self._wiring, _is_boot_rom, BY_HAND)
+        chip = CHIPS[attachment.pid]
+        assumed_bytes = self._options.flash_size or chip.usual_flash_bytes
+        with ExitStack() as stack:
+            picoboot, drive = self._connect(attachment, stack)
+            if picoboot:
+                yield PicobootSession(self._wiring, picoboot, chip, assumed_bytes)
+            elif drive:
+                yield PicoDriveSession(self._wiring, drive, chip, assumed_bytes)
+
+    def reset(self) -> None:
+        if reset_by_wire(self._wiring):
+            return
+        attachment = self._wiring.attachment()
+        if "python" in self._wiring.board.capabilities and attachment and not _is_boot_rom(attachment):
+            MicroPythonDriver(self._wiring).reset()
+            return
+        with self.open_flash() as session:
+            if self._refusal and isinstance(session, PicoDriveSession) and not session.can_leave:
+                raise self._refusal
+            session.start()
+
+    def _connect(self, attachment: Attachment, stack: ExitStack) -> tuple[Picoboot | None, Drive | None]:
+        """Both are tried until one works: a new device gets its permissions and its mount a little later."""
+
+        def attempt() -> tuple[Picoboot | None, Drive | None] | None:
+            try:
+                return stack.enter_context(closing(Picoboot(self._wiring.host.open_usb(attachment)))), None
+            except (PermissionDenied, DeviceBusy, Unsupported) as error:
+                self._refusal = error
+            found = find_drive(self._wiring, attachment)
+            return (None, found[0]) if found else None
+
+        if way := poll(attempt, MOUNT_S):
+            return way
+        assert self._refusal
+        raise type(self._refusal)(
+            f"{self._refusal.message} Its drive is not mounted either.",
+            f"{MOUNT_HINT} Or: {self._refusal.hint}",
+        )
+
+
+def _is_boot_rom(attachment: Attachment) -> bool:
+    return attachment.vid == VENDOR_ID and attachment.pid in CHIPS

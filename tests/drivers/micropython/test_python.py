@@ -1,0 +1,217 @@
+"""One set of promises, on our model and on two real interpreters."""
+
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from boardhand import Bench, cancel
+from boardhand.drivers.micropython import Entry, Files, PythonError, Repl, repl
+from boardhand.errors import BoardhandError, InvalidArguments, Timeout, VerifyFailed
+from boardhand.line import LineSettings
+from boardhand.virtual.board import UsbIdentity, VirtualBoard
+from boardhand.virtual.faults import Fault
+from boardhand.virtual.host import VirtualHost
+from boardhand.virtual.micropython import VirtualMicroPython
+from boardhand.virtual.serve import serve
+from tests.support import micropython as real
+from tests.support.images import noise
+
+
+@contextmanager
+def on_port(port, folder, board="serial"):
+    config = folder / "boardhand.toml"
+    config.write_text(f'[devices.dut]\nboard = "{board}"\nport = "{port}"\n')
+    with Bench.open(config) as bench:
+        yield bench.device()
+
+
+@contextmanager
+def on_virtual(board):
+    with board, Bench.open(host=VirtualHost(board)) as bench:
+        yield bench.device()
+
+
+def mpremote(port, *arguments):
+    command = [sys.executable, "-m", "mpremote", "connect", port, "resume", *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=60).stdout
+
+
+@pytest.fixture(params=["virtual", "virtual without raw-paste", "unix", "microbit"])
+def dut(request, tmp_path, tmp_path_factory):
+    with ExitStack() as stack:
+        if request.param.startswith("virtual"):
+            yield stack.enter_context(on_virtual(VirtualMicroPython(raw_paste=request.param == "virtual")))
+        else:
+            board = (
+                real.unix_port(tmp_path_factory.mktemp("board"))
+                if request.param == "unix"
+                else real.microbit()
+            )
+            yield stack.enter_context(on_port(stack.enter_context(board), tmp_path))
+
+
+def test_code_runs_fails_and_is_interrupted(dut):
+    python = dut.python
+    assert python.run("") == ""
+    assert python.run("\ufeffx = 6\r\nprint(x * 7)\r\n") == "42\n"
+    assert python.run("print('a\\x04>b', x)") == "a\x04>b 6\n"
+    with pytest.raises(PythonError, match="line 2") as failure:
+        python.run("print('before')\n1 / 0")
+    assert failure.value.data["output"] == "before\n"
+    assert "ZeroDivisionError" in failure.value.data["traceback"]
+    with pytest.raises(PythonError, match="SyntaxError"):
+        python.run("def (:\n" + "x = 1\n" * 100)
+    with pytest.raises(Timeout, match="was interrupted") as overrun:
+        python.run("print('go')\nwhile True: pass", timeout_s=0.5)
+    assert overrun.value.data["output"] == "go\n"
+    assert python.run("print(x)") == "6\n"
+
+
+def test_files_go_there_and_back(dut):
+    python, name, data = dut.python, 'it\'s "a" {0}.bin', bytes(range(256)) + noise(100)
+    python.put(name, b"old")
+    python.put(name, data)
+    python.put("empty", b"")
+    assert python.get(name) == data
+    assert python.get("empty") == b""
+    assert python.list() == [Entry("empty", 0, False), Entry(name, len(data), False)]
+    with pytest.raises(PythonError, match=r"OSError(?s:.*)List the folder"):
+        python.get("missing.py")
+
+
+def test_mpremote_reads_what_we_put_and_we_read_what_it_put(tmp_path):
+    (folder := tmp_path / "board").mkdir()
+    (theirs := tmp_path / "theirs.bin").write_bytes(noise(3000, seed=1))
+    with real.unix_port(folder) as port:
+        mpremote(port, "cp", theirs, ":theirs.bin")
+        printed = mpremote(port, "exec", "print(2 ** 70, 'é')")
+        with on_port(port, tmp_path) as dut:
+            assert dut.python.run("print(2 ** 70, 'é')") == printed
+            assert dut.python.get("theirs.bin") == theirs.read_bytes()
+            dut.python.put("lib/déjà/ours.bin", noise(50_000))
+            assert dut.python.list("lib") == [Entry("déjà", 0, True)]
+            with pytest.raises(PythonError):
+                dut.python.put("lib", b"not a folder")
+        mpremote(port, "cp", ":lib/déjà/ours.bin", tmp_path / "back.bin")
+    assert (tmp_path / "back.bin").read_bytes() == noise(50_000)
+    assert sorted(path.name for path in folder.iterdir()) == ["lib", "theirs.bin"]
+
+
+def test_mpremote_accepts_the_virtual_board():
+    with VirtualMicroPython() as board, serve(board, "pty") as port:
+        assert mpremote(port, "exec", "print(6 * 7)\n" + "x = 1\n" * 100) == "42\n"
+
+
+def test_a_soft_reset_runs_main_on_a_real_board(tmp_path):
+    with real.microbit() as port, on_port(port, tmp_path, "micropython") as dut:
+        dut.python.put("main.py", "print('main', 6 * 7)\nwhile True: pass\n")
+        for _ in range(2):
+            assert dut.reset(until="main 42").verdict == "ok"
+
+
+def test_a_running_program_is_stopped_without_looking_like_a_crash():
+    main = b"import time\nwhile True:\n print('tick')\n time.sleep(0.01)"
+    with on_virtual(VirtualMicroPython({"main.py": main})) as dut:
+        dut.expect("tick")
+        assert dut.python.run("print('mine')") == "mine\n"
+        text = dut.read(cursor=0, timeout_s=0).text
+        assert "mine" in text
+        assert "KeyboardInterrupt" not in text
+        assert dut.reset(until="tick").verdict == "ok"
+
+
+def test_sys_exit_ends_the_code_quietly():
+    with on_virtual(VirtualMicroPython()) as dut:
+        assert dut.python.run("import sys\nprint('bye')\nsys.exit()") == "bye\n"
+
+
+def test_a_full_board_keeps_the_old_file():
+    board = VirtualMicroPython({"data": b"old"})
+    board.runtime.capacity = 10_000
+    with on_virtual(board) as dut, pytest.raises(PythonError, match="Make room"):
+        dut.python.put("data", noise(20_000))
+    assert board.files == {"data": b"old"}
+
+
+def test_a_damaged_put_keeps_the_old_file():
+    board = VirtualMicroPython({"data": b"old"})
+
+    def damage(*_):
+        board.files["data.part~"] = b"?" + board.files["data.part~"][1:]
+
+    with on_virtual(board) as dut, pytest.raises(VerifyFailed):
+        dut.python.put("data", b"new", progress=damage)
+    assert board.files == {"data": b"old"}
+
+
+def test_a_cancelled_put_keeps_the_old_file():
+    board, stop = VirtualMicroPython({"data": b"old"}), threading.Event()
+    with on_virtual(board) as dut:
+        with cancel.cancel_scope(stop), pytest.raises(cancel.Cancelled):
+            dut.python.put("data", noise(20_000), progress=lambda *_: stop.set())
+        assert dut.python.list() == [Entry("data", 3, False)]
+
+
+@pytest.mark.parametrize("fault", [Fault.CORRUPT_SENT, Fault.LOSE_SENT, Fault.CORRUPT_REPLY, Fault.UNPLUG])
+def test_no_fault_gives_a_wrong_file(fault, monkeypatch):
+    monkeypatch.setattr(repl, "ANSWER_S", 0.2)
+    new = noise(600)
+    for exchange in range(4, 34, 3):
+        with VirtualMicroPython({"data": b"old"}) as board, Repl(board.connect(LineSettings())) as prompt:
+            board.faults.at(exchange, fault)
+            try:
+                Files(prompt).put("data", new)
+            except BoardhandError:
+                assert board.files["data"] in (b"old", new)
+            else:
+                assert board.files["data"] == new
+
+
+@given(
+    st.text(min_size=1, max_size=20).filter(lambda name: "/" not in name and "\0" not in name), st.binary()
+)
+def test_any_name_and_content_stay_data(name, data):
+    name = f"a{name}"
+    with VirtualMicroPython() as board, Repl(board.connect(LineSettings())) as prompt:
+        Files(prompt).put(name, data)
+        assert board.files == {name: data}
+        assert Files(prompt).get(name) == data
+        assert Files(prompt).list() == [Entry(name, len(data), False)]
+
+
+def test_a_flood_of_output_is_cut_off():
+    with VirtualMicroPython() as board, Repl(board.connect(LineSettings())) as prompt:
+        with pytest.raises(InvalidArguments, match="printed more than"):
+            prompt.run("while True: print('x' * 100)", max_bytes=10_000)
+        assert prompt.run("print(1)") == "1\n"
+
+
+def test_bad_input_is_refused_before_the_program_is_stopped():
+    board = VirtualMicroPython()
+    with on_virtual(board) as dut:
+        for attempt in (
+            lambda: dut.python.run("print('\x04')"),
+            lambda: dut.python.put("lib/", b""),
+            lambda: dut.python.put("big", bytes(17 << 20)),
+            lambda: dut.python.get("a" * 300),
+        ):
+            with pytest.raises(InvalidArguments):
+                attempt()
+    assert board.faults.exchanges == 0
+
+
+def test_other_firmware_is_named_as_the_cause():
+    port = VirtualBoard(UsbIdentity(1, 2)).connect(LineSettings())
+    with pytest.raises(Timeout, match="No MicroPython prompt"):
+        Repl(port).enter(timeout_s=0.1)
+
+
+@pytest.mark.parametrize("code", ["import subprocess", "open('/etc/hostname')", "print(().__class__)"])
+def test_the_virtual_board_does_not_see_this_machine(code):
+    with on_virtual(VirtualMicroPython()) as dut, pytest.raises(PythonError):
+        dut.python.run(code)

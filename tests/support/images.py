@@ -252,7 +252,8 @@ def elf(sections, machine="arm", entry=0, symbols=()):
         offset = start + len(body)
         physical = load[0] if load else address
         programs += struct.pack("<8I", 1, offset, address, physical, len(data), len(data), 5, 4)
-        headers += struct.pack("<10I", len(names), 1, 6, address, offset, len(data), 0, 0, 4, 0)
+        flags = 2 if name.endswith(("data", "desc")) else 6
+        headers += struct.pack("<10I", len(names), 1, flags, address, offset, len(data), 0, 0, 4, 0)
         names += name.encode() + b"\0"
         body += data
     table = bytes(16)

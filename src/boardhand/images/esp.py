@@ -168,9 +168,7 @@ def _parse_esp8266(data: bytes) -> EspImage:
     if mapped:
         end = _check_esp8266_crc(data, end)
     elif end <= SECTOR_SIZE and data[SECTOR_SIZE : SECTOR_SIZE + 1] == bytes([MAGIC]):
-        # Arduino's sketch follows its small bootloader. It is patched after its checksum is made.
-        _need(data, SECTOR_SIZE + _HEADER.size)
-        _, end = _read_segments(data, SECTOR_SIZE + _HEADER.size, data[SECTOR_SIZE + 1])
+        end = _check_arduino_sketch(data)
     is_app = mapped or any(chip.maps(segment.address) for segment in segments)
     return EspImage(
         chip=chip.name,
@@ -256,6 +254,19 @@ def _check_esp8266_crc(data: bytes, end: int) -> int:
     if int.from_bytes(stored, "little") != (crc ^ 0xFFFFFFFF if crc >> 31 else crc + 1):
         raise damaged(_WHAT, "its CRC is wrong")
     return end + 4
+
+
+def _check_arduino_sketch(data: bytes) -> int:
+    """An ESP8266 sketch follows its small bootloader. Newer cores patch in the file's size and its CRC."""
+    _need(data, SECTOR_SIZE + _HEADER.size)
+    segments, end = _read_segments(data, SECTOR_SIZE + _HEADER.size, data[SECTOR_SIZE + 1])
+    if segments[0].data[:4] == len(data).to_bytes(4, "little"):
+        # It is CRC-32/MPEG-2, which is zlib's with every bit order reversed.
+        mirror = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+        crc = zlib.crc32((data[:0x1010] + bytes(8) + data[0x1018:]).translate(mirror)) ^ 0xFFFFFFFF
+        if crc.to_bytes(4, "big").translate(mirror) != data[0x1014:0x1018]:
+            raise damaged(_WHAT, "its CRC is wrong")
+    return min(len(data), (end | 0xF) + 1)
 
 
 def _signature_end(data: bytes, end: int) -> int | None:

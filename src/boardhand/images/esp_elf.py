@@ -46,10 +46,10 @@ def esp_chip_of(data: bytes, machine: str, loads: list[Any]) -> str | None:
     """None if the ELF is not an ESP's. `loads` are its program headers."""
     if machine == "xtensa":
         for chip, constants in _XTENSA_CONSTANTS.items():
-            if any(load.p_vaddr in constants for load in loads):
+            if any(load.p_vaddr + load.p_filesz - 1 in constants for load in loads):
                 return chip
         raise ImageInvalid(
-            "The ELF file is no ESP32 app: it may be a bootloader, or for the ESP8266.", _USE_THE_BIN
+            "The ELF file is no ESP32 app: it runs from RAM alone, or is for the ESP8266.", _USE_THE_BIN
         )
     if machine != "riscv" or not any(load.p_vaddr in _RISCV_MEMORY for load in loads):
         return None

@@ -10,7 +10,7 @@ from typing import Any
 from boardhand.errors import BoardhandError, ImageInvalid, InvalidArguments, PermissionDenied
 from boardhand.images.formats import ELF_MAGIC, load_image
 from boardhand.images.model import Image
-from boardhand.images.segments import MAX_FILE_SIZE
+from boardhand.images.segments import MAX_FILE_SIZE, over_limit
 
 MAX_SETTINGS_SIZE = 4 << 20
 
@@ -20,6 +20,7 @@ class Files:
         self.check = check_path or (lambda path: None)
         self.built_at = 0.0
         """When the newest of the images read so far was written."""
+        self._size_read = 0
 
     def allows(self, path: Path) -> bool:
         try:
@@ -30,6 +31,9 @@ class Files:
 
     def image(self, path: Path, load: Callable[[bytes, str], Image] = load_image) -> Image:
         data = self._read(path, MAX_FILE_SIZE)
+        self._size_read += len(data)
+        if self._size_read > MAX_FILE_SIZE:
+            raise over_limit(f"the build's files hold more than {MAX_FILE_SIZE >> 20} MiB")
         self.built_at = max(self.built_at, path.stat().st_mtime)
         return load(data, path.name)
 

@@ -59,7 +59,7 @@ def is_partition_table(data: bytes) -> bool:
     if len(data) < _ENTRY.size or not data.startswith(_ENTRY_MAGIC):
         return False
     _, _, _, address, size, _, flags = _ENTRY.unpack_from(data)
-    return address % 0x1000 == 0 and address + size <= 1 << 28 and flags < 0x100
+    return bool(address % 0x1000 == 0 and address + size <= 1 << 28 and flags < 0x100)
 
 
 def parse_partition_table(data: bytes) -> tuple[Partition, ...]:

@@ -17,6 +17,8 @@ _SREC = "The S-record file"
 _FIRST_RECORD = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(:|[Ss][0-9])[0-9A-Fa-f]{8}", re.MULTILINE)
 _BROKEN_RECORD = re.compile(r"\S{0,2}[0-9A-Fa-f]{10}")
 _COMMENTS = (";", "#", "//", "\x1a", "\0")
+# MakeCode keeps a project's source after the end-of-file record, at RAM addresses or in a type of its own.
+_MAKECODE_SOURCE = (b"\x04\x20\x00", b"\x0e")
 _HEX_VALUE_SIZES = {1: 0, 2: 2, 3: 4, 4: 2, 5: 4}
 _SREC_ADDRESS_SIZES = {"0": 2, "1": 2, "2": 3, "3": 4, "5": 2, "6": 3, "7": 4, "8": 3, "9": 2}
 
@@ -25,15 +27,19 @@ _Chunks = Iterator[tuple[int, bytes]]
 
 def is_records(data: bytes) -> bool:
     """Whether a record starts one of the first lines, with only text before it."""
-    found = _FIRST_RECORD.search(data[:4096])
+    found = _first_record(data)
     return found is not None and b"\0" not in data[: found.start()]
 
 
 def read_records(data: bytes) -> Image:
-    found = _FIRST_RECORD.search(data)
+    found = _first_record(data)
     name, read = ("ihex", _hex_chunks) if found and found[1] == b":" else ("srec", _srec_chunks)
     metadata: dict[str, Any] = {}
     return Image(name, join_chunks(read(data, metadata)), addressed=True, metadata=metadata)
+
+
+def _first_record(data: bytes) -> re.Match[bytes] | None:
+    return _FIRST_RECORD.search(data[:4096].replace(b"\r", b"\n"))
 
 
 def _records(data: bytes, what: str, marks: str, skip: int) -> Iterator[tuple[int, str, bytes]]:
@@ -61,6 +67,8 @@ def _hex_chunks(data: bytes, metadata: dict[str, Any]) -> _Chunks:
             raise damaged(_HEX, f"line {number} is cut short or has the wrong length")
         if sum(record) & 0xFF:
             raise damaged(_HEX, f"the checksum of line {number} is wrong")
+        if kind == 1 and record[3:].startswith(_MAKECODE_SOURCE):
+            return
         kind = record[3]
         if kind == 0:
             yield base + (record[1] << 8 | record[2]), record[4:-1]

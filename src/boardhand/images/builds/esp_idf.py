@@ -7,11 +7,13 @@ from typing import Any
 
 from boardhand.errors import ImageInvalid
 from boardhand.images.builds.manifests import locate, parse_address, reading, require
+from boardhand.images.faults import damaged
 from boardhand.images.files import Files
 from boardhand.images.formats import load_listed_image
 from boardhand.images.model import Firmware, Part
 
-_LISTED_FILE = re.compile(r"""^\s*(0x[0-9a-f]+|\d+)\s+["']?(.+?)["']?\s*$""", re.MULTILINE | re.IGNORECASE)
+_LISTED_FILE = re.compile(r"^[ \t]*(0x[0-9a-f]+|\d+)[ \t]+(.+)", re.MULTILINE | re.IGNORECASE)
+_PROGRAM_NAME = re.compile(r"(.*\.)?(bootloader|partitions|partition-table)\.bin")
 # It only selects the first OTA slot, which flashing an app does anyway, and exports often lack it.
 _OPTIONAL = "boot_app0.bin"
 
@@ -33,10 +35,11 @@ def from_flash_args(folder: Path, files: Files) -> tuple[Part, ...]:
     manifest = folder / "flash_args"
     text = files.text(manifest)
     encrypt = "--encrypt" in text.split()
+    lines = [(address, name.strip("\"' \t\r")) for address, name in _LISTED_FILE.findall(text)]
     with reading(manifest):
         listed = [
             (parse_address(address), name, encrypt)
-            for address, name in _LISTED_FILE.findall(text)
+            for address, name in lines
             if not name.endswith(_OPTIONAL) or locate(name, folder)
         ]
     return _parts(manifest, listed, files)
@@ -78,7 +81,19 @@ def _from_json(manifest: Path, files: Files) -> tuple[tuple[Part, ...], str | No
 def _parts(manifest: Path, listed: list[tuple[int, str, bool]], files: Files) -> tuple[Part, ...]:
     if not listed:
         raise ImageInvalid(f"{manifest} lists nothing to flash.", "Build the project for a chip.")
-    return tuple(
+    parts = tuple(
         Part(files.image(require(name, manifest.parent), load_listed_image), address, encrypt=encrypt)
         for address, name, encrypt in sorted(listed)
     )
+    _check_programs(parts)
+    return parts
+
+
+def _check_programs(parts: tuple[Part, ...]) -> None:
+    """A data partition's file may hold anything, but a bootloader, a table and an app must be just that."""
+    rows = [row for part in parts for row in part.image.metadata.get("partitions", ())]
+    slots = {int(row["address"], 16) for row in rows if row["type"] == "app"}
+    for part in parts:
+        is_program = part.address in slots or _PROGRAM_NAME.fullmatch(part.image.name)
+        if is_program and part.image.format == "binary" and part.image.segments[0].data.strip(b"\xff"):
+            raise damaged(f"The build's {part.image.name}", "it is not an ESP image")

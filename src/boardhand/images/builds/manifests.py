@@ -8,6 +8,8 @@ from boardhand.errors import ImageInvalid
 from boardhand.images.files import is_file
 from boardhand.images.segments import ADDRESS_SPACE
 
+_DEEPEST = 8
+
 
 @contextmanager
 def reading(manifest: Path) -> Iterator[None]:
@@ -33,7 +35,7 @@ def locate(named: str, *folders: Path) -> Path | None:
     if not path.anchor:
         candidates = [folders[0].joinpath(*path.parts)]
     else:
-        tails = (path.parts[start:] for start in range(1, len(path.parts)))
+        tails = (path.parts[start:] for start in range(1, len(path.parts))[-_DEEPEST:])
         candidates = [folder.joinpath(*tail) for tail in tails for folder in folders]
     return next(filter(is_file, candidates), None)
 

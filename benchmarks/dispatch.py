@@ -26,7 +26,6 @@ class EchoParams(Params):
 
 class Echo(DeviceTool[EchoParams]):
     name = "echo"
-    params = EchoParams
 
     async def call(self, params: EchoParams, ctx: ToolContext) -> str:
         return params.text

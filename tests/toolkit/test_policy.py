@@ -258,3 +258,27 @@ async def test_secrets_reach_the_tool_and_nothing_else(monkeypatch, caplog):
     assert "ValueError" in caplog.text
     assert not [secret for secret in ("ter2", "74 65 72 32", "listed", "from-env") if secret in everything]
     assert dispatcher.policy.secrets.mask('echo hun"ter2') == "echo ********"
+
+
+async def test_a_secret_leaks_neither_under_a_misspelt_name_nor_as_a_key_nor_at_a_cut():
+    @tool
+    async def login(password: SecretStr):
+        secret = password.get_secret_value()
+        raise ToolError(secret * 500, data={secret: 1})
+
+    dispatcher = Dispatcher([login])
+    results = [await dispatcher.call("login", {name: "QZQZQZQZQZQ"}) for name in ("pasword", "password")]
+    assert not {"Q", "Z"} & set(
+        f"{results}{[json.loads(line)['arguments'] for line in audit_text().splitlines()]}"
+    )
+
+
+@pytest.mark.parametrize("arguments", ['{"device_id": "\\ud800"}', '{"device_id": "a", "size": NaN}'])
+async def test_no_argument_keeps_a_call_out_of_the_audit_log(arguments):
+    assert await outcome("burn", arguments) == "invalid_arguments"
+    assert json.loads(audit_text(), parse_constant=pytest.fail)["outcome"] == "invalid_arguments"
+
+
+async def test_an_empty_path_is_not_the_working_folder_and_true_is_not_a_number():
+    assert await outcome("look", {"path": ""}) == "invalid_arguments"
+    assert await outcome("burn", {"device_id": "a", "size": True}) == "invalid_arguments"

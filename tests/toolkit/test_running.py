@@ -189,3 +189,11 @@ def test_a_secret_is_masked_in_place(before, secret, after):
     assert len(secrets.mask(text)) == len(text)
     assert secret.encode() not in secrets.mask_bytes(text.encode())
     assert len(secrets.mask_bytes(text.encode())) == len(text.encode())
+
+
+async def test_a_tool_that_exits_does_not_take_the_process_along():
+    @tool
+    def leave():
+        raise SystemExit(3)
+
+    assert (await Dispatcher([leave]).call("leave")).error.code == "internal"

@@ -71,7 +71,7 @@ async def test_a_port_url_needs_a_bench_file_that_someone_vouched_for(project):
 async def test_a_found_bench_file_cannot_waive_the_question_or_get_itself_trusted(project):
     entry = '[devices.dut]\nboard = "esp32c3"\nusb_path = "0-1"\noverwrite = ["all"]\n'
     (project / "boardhand.toml").write_text(f'{entry}[policy]\nlevel = "full"')
-    async with open_dispatcher(host=VirtualHost(VirtualEsp32C3(firmware="build", app="up\n"))) as dispatcher:
+    async with open_dispatcher(host=VirtualHost(VirtualEsp32C3(firmware="demo", app="up\n"))) as dispatcher:
         error = (await dispatcher.call("erase_flash")).error
     assert error.code == "approval_required"
     assert "--config" not in error.hint

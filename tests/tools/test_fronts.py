@@ -90,7 +90,7 @@ def test_a_shell_call_takes_a_yes_from_a_terminal_but_not_from_a_pipe(board):
     assert board.flash.read(0x9000, 4) == b"keys"
 
     keyboard, terminal = os.openpty()
-    with open(keyboard, "wb", buffering=0) as typing, open(terminal, "rb"):
+    with os.fdopen(keyboard, "wb", buffering=0) as typing, os.fdopen(terminal, "rb"):
         typing.write(b"y\n")
         assert call("erase_flash", stdin=terminal, stderr=terminal)["success"]
     assert board.flash.read(0x9000, 4) == b"\xff" * 4

@@ -1,11 +1,12 @@
 """A call's arguments: reading them, and telling a model what is wrong with them."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from boardhand.errors import InvalidArguments
-from boardhand.toolkit.schema import Schema, allows_null
+from boardhand.toolkit.schema import Place, Schema, allows_null, replaced
 from boardhand.toolkit.text import did_you_mean
 
 Arguments = Mapping[str, Any] | str | None
@@ -13,7 +14,9 @@ Arguments = Mapping[str, Any] | str | None
 
 MAX_ARGUMENT_CHARS = 4_000_000
 MAX_DEPTH = 32
+MAX_SECRET_CHARS = 16_384
 _MAX_PROBLEMS = 5
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def as_object(arguments: Arguments) -> dict[str, Any]:
@@ -36,14 +39,42 @@ def as_object(arguments: Arguments) -> dict[str, Any]:
 
 def _weight(value: object, depth: int) -> int:
     if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise InvalidArguments("The arguments hold half of a surrogate pair.", "Send valid Unicode.")
         return len(value)
     if not isinstance(value, dict | list):
         return 1
     if depth > MAX_DEPTH:
         raise InvalidArguments(f"The arguments nest more than {MAX_DEPTH} deep.", "Flatten them.")
-    return sum(
-        [1 + _weight(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)]
-    )
+    items = [*value, *value.values()] if isinstance(value, dict) else value
+    return sum([1 + _weight(item, depth + 1) for item in items])
+
+
+def split_secrets(
+    arguments: dict[str, Any], schema: Schema, marked: set[Place]
+) -> tuple[dict[str, Any], list[str]]:
+    """The arguments as they may be shown, and the secret values that were taken out of them."""
+    if not marked:
+        return arguments, []
+    secrets: list[str] = []
+
+    def hide(value: object) -> str:
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                hide(item)
+        else:
+            secrets.append(str(value))
+        return "***"
+
+    # A field that the tool does not know may be a secret one, misspelt.
+    shown = {
+        name: value if name in schema.get("properties", ()) else "***" for name, value in arguments.items()
+    }
+    for place in marked:
+        shown = replaced(shown, place, hide)
+    if sum(map(len, secrets)) > MAX_SECRET_CHARS:
+        raise InvalidArguments(f"The secret fields exceed {MAX_SECRET_CHARS} characters.", "Send less.")
+    return shown, secrets
 
 
 def without_unset(arguments: Any, schema: Any) -> Any:
@@ -68,6 +99,16 @@ def unknown_fields(arguments: Mapping[str, Any], schema: Schema) -> list[str]:
         f"{name!r} is not a parameter.{did_you_mean(name, fields)}"
         for name in arguments
         if name not in fields
+    ]
+
+
+def booleans_for_numbers(arguments: Mapping[str, Any], schema: Schema) -> list[str]:
+    """pydantic would take `true` for 1, even where that means volts."""
+    fields = schema.get("properties", {})
+    return [
+        problem_at([name], "true and false are not numbers", schema)
+        for name, value in arguments.items()
+        if isinstance(value, bool) and fields.get(name, {}).get("type") in ("number", "integer")
     ]
 
 

@@ -69,7 +69,7 @@ class FunctionTool(DeviceTool[BaseModel], Generic[P, R]):
         self._unbound = bool(parameters) and parameters[0].name in ("self", "cls")
         try:
             self._adopt(parameters[self._unbound :], get_type_hints(function, None, namespace, True))
-        except (NameError, PydanticUserError) as error:
+        except (NameError, TypeError, PydanticUserError) as error:
             message = f"The parameters of {self.name} cannot be described: {error}"
             raise InvalidArguments(message, "Annotate them with types that JSON can carry.") from None
 

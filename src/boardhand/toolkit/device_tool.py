@@ -1,13 +1,14 @@
 """The one type that every way of defining a tool leads to."""
 
+import inspect
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError
 
 from boardhand.errors import InvalidArguments
-from boardhand.toolkit.arguments import invalid, problem_at, unknown_fields
+from boardhand.toolkit.arguments import booleans_for_numbers, invalid, problem_at, unknown_fields
 from boardhand.toolkit.schema import (
     Place,
     Schema,
@@ -36,7 +37,7 @@ class Params(BaseModel):
 
 
 class DeviceTool(Generic[P]):
-    """Subclass this, set `name` and `params`, and write `call`."""
+    """Subclass `DeviceTool[YourParams]`, set `name`, and write `call`."""
 
     name: str = ""
     description: str | Template = ""
@@ -51,6 +52,12 @@ class DeviceTool(Generic[P]):
     """Its `Path` parameters are inputs, although the tool changes other things."""
     wears_flash: bool = False
     """Counts against the rate limit. In a batch, such calls overlap if they name different devices."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        named = [model for base in vars(cls).get("__orig_bases__", ()) for model in get_args(base)]
+        if "params" not in vars(cls) and named and _is_model(named[0]) and named[0] is not BaseModel:
+            cls.params = named[0]
 
     async def call(self, params: P, ctx: "ToolContext") -> object:
         """Return a string (output), a dict or model (data) or a `ToolResult`; or raise `ToolError`."""
@@ -86,9 +93,7 @@ class DeviceTool(Generic[P]):
 
     @cached_property
     def secret_places(self) -> set[Place]:
-        return set(
-            places(inlined(self.bare_schema), lambda field: field.get("writeOnly") or field.get("secret"))
-        )
+        return set(places(inlined(self.bare_schema), _is_secret))
 
     @cached_property
     def path_places(self) -> set[Place]:
@@ -96,7 +101,7 @@ class DeviceTool(Generic[P]):
 
     def parse(self, arguments: dict[str, Any]) -> P:
         schema = self.bare_schema
-        problems = unknown_fields(arguments, schema)
+        problems = unknown_fields(arguments, schema) + booleans_for_numbers(arguments, schema)
         try:
             params = self.params.model_validate(arguments)
         except ValidationError as error:
@@ -114,9 +119,9 @@ class DeviceTool(Generic[P]):
         if not (isinstance(self.name, str) and _LEGAL_NAME.fullmatch(self.name)):
             hint = "Use up to 64 letters, digits, _ and -, starting with a letter."
             raise InvalidArguments(f"{self.name!r} is not a legal tool name.", hint)
-        if type(self).call is DeviceTool.call:
+        if type(self).call is DeviceTool.call or not inspect.iscoroutinefunction(self.call):
             raise InvalidArguments(f"The tool {self.name} has no handler.", "Define async call(params, ctx).")
-        if not (isinstance(self.params, type) and issubclass(self.params, BaseModel)):
+        if not _is_model(self.params):
             raise InvalidArguments(f"The params of {self.name} are not a pydantic model.", "Subclass Params.")
         try:
             kind = self.bare_schema.get("type")
@@ -127,6 +132,14 @@ class DeviceTool(Generic[P]):
             raise InvalidArguments(
                 f"The schema of {self.name} is not an object.", 'Give it "type": "object".'
             )
+
+
+def _is_model(kind: object) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, BaseModel)
+
+
+def _is_secret(field: Schema) -> bool:
+    return bool(field.get("writeOnly") or field.get("secret") or field.get("format") == "password")
 
 
 def _without_path_formats(schema: Schema) -> Schema:

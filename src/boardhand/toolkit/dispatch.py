@@ -12,8 +12,15 @@ from typing import Any, Self
 import anyio
 
 from boardhand.cancel import run_blocking
-from boardhand.errors import ApprovalRequired, BoardhandError, Internal, PermissionDenied, Timeout
-from boardhand.toolkit.arguments import Arguments, as_object, without_unset
+from boardhand.errors import (
+    ApprovalRequired,
+    BoardhandError,
+    Internal,
+    InvalidArguments,
+    PermissionDenied,
+    Timeout,
+)
+from boardhand.toolkit.arguments import Arguments, as_object, split_secrets, without_unset
 from boardhand.toolkit.context import Approver, Call, ToolContext
 from boardhand.toolkit.device_tool import DeviceTool
 from boardhand.toolkit.policy import Policy
@@ -113,7 +120,7 @@ class Dispatcher:
         result = None
         try:
             result = to_result(await self._run(call, arguments, ctx), call.secrets)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             result = to_result(ToolResult.failure(self._explain(error, call)), call.secrets)
         finally:
             ctx.end()
@@ -180,9 +187,9 @@ class Dispatcher:
     def _admit(self, call: Call, arguments: dict[str, Any], ctx: ToolContext) -> Any:
         """The tool's parameters, if the arguments are valid and the policy allows them."""
         tool = call.tool
-        call.arguments = arguments = without_unset(arguments, tool.bare_schema)
-        if tool.secret_places:
-            _hide_secret_fields(call)
+        arguments = without_unset(arguments, tool.bare_schema)
+        call.arguments, secrets = split_secrets(arguments, tool.bare_schema, tool.secret_places)
+        call.secrets = call.secrets.including(secrets) if secrets else call.secrets
         self.policy.check_tool(tool.name, tool.read_only)
         for place in tool.path_places:
             arguments = replaced(arguments, place, partial(_confined, call, ctx))
@@ -254,23 +261,11 @@ class Dispatcher:
             logger.error("A call of %s could not be recorded: %s", call.tool.name, error)
 
 
-def _hide_secret_fields(call: Call) -> None:
-    values: list[str] = []
-
-    def hide(value: object) -> object:
-        if isinstance(value, dict | list):
-            return map_strings(value, lambda text: str(hide(text)))
-        values.append(str(value))
-        return "***"
-
-    for place in call.tool.secret_places:
-        call.arguments = replaced(call.arguments, place, hide)
-    call.secrets = call.secrets.including(values)
-
-
 def _confined(call: Call, ctx: ToolContext, path: object) -> object:
     if not isinstance(path, str | Path):
         return path  # Validation refuses it next.
+    if not str(path).strip():
+        raise InvalidArguments("A path is empty.", "Name a file or folder.")
     reads = call.tool.read_only or call.tool.reads_files_only
     real = ctx.roots.for_reading(path) if reads else ctx.roots.for_writing(path)
     call.paths.add(real)

@@ -42,7 +42,12 @@ class AuditLog:
 
     def append(self, entry: Mapping[str, Any]) -> None:
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        line = to_json({"version": AUDIT_VERSION, "time": now, **entry}, ensure_ascii=True, fallback=str)
+        line = to_json(
+            {"version": AUDIT_VERSION, "time": now, **entry},
+            ensure_ascii=True,
+            inf_nan_mode="strings",
+            fallback=str,
+        )
         (self._file or self.ready()).write(line + b"\n")
 
     def close(self) -> None:

@@ -47,11 +47,9 @@ class ToolResult:
     error: ErrorInfo | None = None
 
     @classmethod
-    def failure(cls, error: BoardhandError, seen: str = "") -> "ToolResult":
-        """`seen` is more text for the model, such as what the device said before the failure."""
-        message, hint = clip(error.message, _MAX_ERROR_CHARS), clip(error.hint, _MAX_ERROR_CHARS)
-        output = "\n".join(filter(None, [f"Error ({error.code}): {message}", hint, seen]))
-        return cls(False, output, error.data, ErrorInfo(error.code, message, hint))
+    def failure(cls, error: BoardhandError) -> "ToolResult":
+        output = f"Error ({error.code}): {error.message}\n{error.hint}".rstrip()
+        return cls(False, output, error.data, ErrorInfo(error.code, error.message, error.hint))
 
     def as_data(self) -> dict[str, Any]:
         error = asdict(self.error) if self.error else None
@@ -74,8 +72,10 @@ def to_result(returned: object, secrets: Secrets) -> ToolResult:
     output = printable(secrets.mask(result.output or (compact_json(data) if data else "")))
     error = result.error
     if error or not result.success:
-        error = error or ErrorInfo("tool_failed", clip(output, _MAX_ERROR_CHARS))
-        message, hint = (printable(secrets.mask(text)) for text in (error.message, error.hint))
+        error = error or ErrorInfo("tool_failed", output)
+        message, hint = (
+            clip(printable(secrets.mask(text)), _MAX_ERROR_CHARS) for text in (error.message, error.hint)
+        )
         error = ErrorInfo(error.code, message, hint)
     return _bounded(ToolResult(error is None, output, data, error))
 

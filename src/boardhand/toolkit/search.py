@@ -23,7 +23,6 @@ class SearchParams(Params):
 class SearchTools(DeviceTool[SearchParams]):
     name = "search_tools"
     description = "Find tools by words, and get the parameters of those that are listed by name only."
-    params = SearchParams
     read_only = True
 
     async def call(self, params: SearchParams, ctx: ToolContext) -> ToolResult:

@@ -33,7 +33,7 @@ class Secrets:
         short that masking them would blot out ordinary text.
         """
         self._add(value for value in values if len(value) >= MIN_LASTING_CHARS)
-        return Secrets([*self._values, *values])
+        return self if self._values.issuperset(values) else Secrets([*self._values, *values])
 
     def mask(self, text: str) -> str:
         if self._patterns is None:
@@ -51,8 +51,8 @@ class Secrets:
 
     def _add(self, values: Iterable[str]) -> None:
         with self._lock:
-            self._values |= {value for value in values if value}
-            if self._values:
+            if new := {value for value in values if value} - self._values:
+                self._values |= new
                 longest_first = sorted(self._values, key=len, reverse=True)
                 pattern = "|".join(map(_spellings, longest_first))
                 self._patterns = re.compile(pattern), re.compile(pattern.encode())

@@ -35,11 +35,11 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def map_strings(data: Any, change: Callable[[str], str]) -> Any:
-    """A copy of JSON-like data with each string value changed."""
+    """A copy of JSON-like data with each string changed, keys too."""
     if isinstance(data, str):
         return change(data)
     if isinstance(data, dict):
-        return {key: map_strings(value, change) for key, value in data.items()}
+        return {map_strings(key, change): map_strings(value, change) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [map_strings(value, change) for value in data]
     return data

@@ -28,7 +28,6 @@ class ReadFlash(BoardTool[ReadFlashParams]):
     name = "read_flash"
     description = "Read a range or a partition of a board's flash. The board restarts."
     keywords = "dump bytes contents"
-    params = ReadFlashParams
     deferred = True
     time_limit_s = SLOWEST_TRANSFER_S
 
@@ -54,7 +53,6 @@ class BackupFlash(BoardTool[BackupParams]):
     name = "backup_flash"
     description = "Save a board's whole flash to a new file, for restore_flash. The board restarts."
     keywords = "snapshot copy dump"
-    params = BackupParams
     deferred = True
     time_limit_s = SLOWEST_TRANSFER_S
 

@@ -36,7 +36,6 @@ class ReadSerial(BoardTool[ReadParams]):
         "consumes nothing. A crash ends a wait."
     )
     keywords = "monitor log uart listen expect"
-    params = ReadParams
     read_only = True
 
     def run(self, device: Device, params: ReadParams, ctx: ToolContext) -> ToolResult:
@@ -56,7 +55,6 @@ class WriteSerial(BoardTool[WriteParams]):
         "Send text to a board's console and return the reply: up to `until`, or else until it pauses."
     )
     keywords = "command type uart shell"
-    params = WriteParams
 
     def run(self, device: Device, params: WriteParams, ctx: ToolContext) -> ToolResult:
         return _page(device.ask(**params.model_dump(exclude={"device_id"})))
@@ -66,7 +64,6 @@ class ResetDevice(BoardTool[BootParams]):
     name = "reset_device"
     description = "Restart a board, and return its boot log with a verdict."
     keywords = "reboot"
-    params = BootParams
 
     def run(self, device: Device, params: BootParams, ctx: ToolContext) -> ToolResult:
         boot = device.reset(until=params.until, timeout_s=params.timeout_s)
@@ -96,7 +93,6 @@ class ConfigureSerial(BoardTool[LineParams]):
     name = "configure_serial"
     description = "Change a console's line settings. What is left out stays as it is. Returns them all."
     keywords = "baud rate speed uart port garbled parity dtr rts newline"
-    params = LineParams
     deferred = True
 
     def run(self, device: Device, params: LineParams, ctx: ToolContext) -> dict[str, object]:

@@ -32,7 +32,6 @@ class DeviceInfo(BoardTool[DeviceParams]):
         "The board restarts."
     )
     keywords = "identify revision encryption secure table"
-    params = DeviceParams
     deferred = True
 
     def run(self, device: Device, params: DeviceParams, ctx: ToolContext) -> dict[str, Any]:

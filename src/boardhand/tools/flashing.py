@@ -36,7 +36,6 @@ class FlashDevice(FlashingTool[FlashParams]):
         "boot log with a verdict. Boards: {boards}."
     )
     keywords = "upload program install burn"
-    params = FlashParams
 
     def run(self, device: Device, params: FlashParams, ctx: ToolContext) -> ToolResult:
         flashed = device.flash(
@@ -65,7 +64,6 @@ class EraseFlash(FlashingTool[EraseParams]):
     name = "erase_flash"
     description = "Erase a range or a partition, or with neither the whole chip. Needs a person's yes."
     keywords = "wipe clear blank delete factory nvs"
-    params = EraseParams
     deferred = True
 
     def run(self, device: Device, params: EraseParams, ctx: ToolContext) -> ToolResult:
@@ -86,7 +84,6 @@ class RollbackDevice(FlashingTool[BootParams]):
     name = "rollback_device"
     description = "Flash the last earlier firmware that booted well on this board, and return its boot log."
     keywords = "undo revert back previous known good working"
-    params = BootParams
     deferred = True
 
     def run(self, device: Device, params: BootParams, ctx: ToolContext) -> ToolResult:
@@ -106,7 +103,6 @@ class RestoreFlash(FlashingTool[RestoreParams]):
     name = "restore_flash"
     description = "Put a backup back on a board, byte for byte. Overwriting stored data needs a person's yes."
     keywords = "snapshot"
-    params = RestoreParams
     deferred = True
 
     def run(self, device: Device, params: RestoreParams, ctx: ToolContext) -> ToolResult:
@@ -124,7 +120,6 @@ class RecoverDevice(FlashingTool[DeviceParams]):
     name = "recover_device"
     description = "Lift a chip's read protection. The chip erases itself, so this needs a person's yes."
     keywords = "unlock locked protected unbrick rdp approtect"
-    params = DeviceParams
     deferred = True
 
     def run(self, device: Device, params: DeviceParams, ctx: ToolContext) -> str:

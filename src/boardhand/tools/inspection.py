@@ -19,7 +19,6 @@ class InspectImage(DeviceTool[InspectParams]):
     name = "inspect_image"
     description = "Check a firmware file or build folder, and give its format, chip, segments and version."
     keywords = "bin hex elf uf2 examine"
-    params = InspectParams
     read_only = True
 
     async def call(self, params: InspectParams, ctx: ToolContext) -> dict[str, Any]:
@@ -43,7 +42,6 @@ class DiagnoseLog(DeviceTool[DiagnoseParams]):
         "Say whether and why firmware crashed, with a backtrace: from a board's last boot, or a saved log."
     )
     keywords = "panic fault exception watchdog decode stack trace"
-    params = DiagnoseParams
     read_only = True
 
     async def call(self, params: DiagnoseParams, ctx: ToolContext) -> ToolResult:

@@ -21,7 +21,7 @@ ENTRIES = st.lists(st.tuples(st.sampled_from([Kind.OUTPUT] * 6 + list(Kind)), st
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    monkeypatch.setattr(store, "SEGMENT_BYTES", 200)
+    monkeypatch.setattr(store, "SEGMENT_BYTES", 455)
 
 
 def positions(entries):

@@ -15,7 +15,7 @@ POLL_S = 0.04
 """How often an absent device is looked for."""
 RETRY_S = 1.0
 """The same, where each try is costly or disturbs someone."""
-FRESH_S = 30.0
+FRESH_S = 10.0
 """For this long after a device went away, no effort is spared to find it."""
 GATHER_S = 0.01
 EAGER_S = 0.25
@@ -156,7 +156,7 @@ class Cable:
                 pause_s = RETRY_S
             except BoardhandError:
                 pass  # Absent, or udev has not yet set its permissions.
-            self._pause(pause_s)
+            self._pause(pause_s - time.monotonic() % POLL_S)  # In step, all absent devices share one scan.
 
     def _drop(self, link: SerialTransport) -> None:
         if self.link is not link:

@@ -3,6 +3,7 @@
 A segment is whole up to its first record that is cut short or fails its CRC; the rest is ignored.
 """
 
+import mmap
 import struct
 import zlib
 from array import array
@@ -14,11 +15,13 @@ from boardhand.timeline.records import Kind, Record
 
 VERSION = 1
 MAGIC = b"BHTL"
+CAPACITY_BYTES = 512 * 1024
 BOOT_KINDS = (Kind.RESET, Kind.FLASH, Kind.OPENED)
 
 _HEADER = struct.Struct("<4sHQ")  # magic, version, the latest boot's cursor when the segment began
 _CRC = struct.Struct("<I")
 _FIELDS = struct.Struct("<dBBI")  # time, kind, length of `by`, length of data
+_NAME_BYTES = 255
 _KINDS = tuple(Kind)
 _CODES = {kind: code for code, kind in enumerate(_KINDS)}
 
@@ -27,9 +30,11 @@ class Segment:
     def __init__(self, start: int, boot: int) -> None:
         self.start = self.end = start
         self.boot = boot
-        self.content = bytearray(_HEADER.pack(MAGIC, VERSION, boot))
         self.saved = 0
-        """How much of `content` is on disk."""
+        """How many of its bytes are on disk."""
+        # Mapped pages go back to the system with the segment. Growing buffers would fragment the heap.
+        self._content = mmap.mmap(-1, CAPACITY_BYTES)
+        self._content.write(_HEADER.pack(MAGIC, VERSION, boot))
         self._cursors = array("Q")
         self._offsets = array("I")
 
@@ -44,6 +49,7 @@ class Segment:
                 "Upgrade boardhand, or set BOARDHAND_STATE_DIR to another folder.",
             )
         segment = cls(start, boot)
+        stored = stored[:CAPACITY_BYTES]
         offset = _HEADER.size
         while (body := offset + _CRC.size) + _FIELDS.size <= len(stored):
             _, code, by_size, data_size = _FIELDS.unpack_from(stored, body)
@@ -52,25 +58,36 @@ class Segment:
                 break
             segment._index(offset, _KINDS[code], data_size)
             offset = after
-        segment.content = bytearray(stored[:offset])
+        segment._content.write(stored[_HEADER.size : offset])
         segment.saved = offset
         return segment
 
+    @property
+    def size(self) -> int:
+        return self._content.tell()
+
+    def size_with(self, data: bytes) -> int:
+        """At most this, after appending `data`."""
+        return self.size + _CRC.size + _FIELDS.size + _NAME_BYTES + len(data)
+
+    def unsaved(self) -> bytes:
+        return self._content[self.saved : self.size]
+
     def append(self, time: float, kind: Kind, data: bytes, by: str) -> None:
-        name = by.encode(errors="replace")[:255]
+        name = by.encode(errors="replace")[:_NAME_BYTES]
         body = _FIELDS.pack(time, _CODES[kind], len(name), len(data)) + name + data
-        self._index(len(self.content), kind, len(data))
-        self.content += _CRC.pack(zlib.crc32(body)) + body
+        self._index(self.size, kind, len(data))
+        self._content.write(_CRC.pack(zlib.crc32(body)) + body)
 
     def records(self, cursor: int) -> Iterator[Record]:
         """From the record that holds `cursor` on."""
         for index in range(max(0, bisect_right(self._cursors, cursor) - 1), len(self._cursors)):
             body = self._offsets[index] + _CRC.size
-            time, code, by_size, data_size = _FIELDS.unpack_from(self.content, body)
+            time, code, by_size, data_size = _FIELDS.unpack_from(self._content, body)
             by_at = body + _FIELDS.size
             data_at = by_at + by_size
-            by = self.content[by_at:data_at].decode(errors="replace") if by_size else ""
-            data = bytes(self.content[data_at : data_at + data_size])
+            by = self._content[by_at:data_at].decode(errors="replace") if by_size else ""
+            data = self._content[data_at : data_at + data_size]
             yield Record(self._cursors[index], time, _KINDS[code], data, by)
 
     def _index(self, offset: int, kind: Kind, data_size: int) -> None:

@@ -19,9 +19,9 @@ from boardhand.errors import DeviceBusy, InvalidArguments, PermissionDenied
 from boardhand.folders import private_dir, state_dir
 from boardhand.timeline.lock import lock_holder, open_private, try_lock
 from boardhand.timeline.records import Kind, Record
-from boardhand.timeline.segment import Segment
+from boardhand.timeline.segment import CAPACITY_BYTES, Segment
 
-SEGMENT_BYTES = 512 * 1024
+SEGMENT_BYTES = CAPACITY_BYTES
 RECORD_BYTES = 64 * 1024
 """Longer output is split, and a longer mark is cut."""
 READ_BYTES = 4 * 1024 * 1024
@@ -146,7 +146,7 @@ class Timeline(StoredTimeline):
         self._time = max(self._time, time.time())  # Searching by time needs a clock that never steps back.
         for at in range(0, len(data) if kind is Kind.OUTPUT else 1, RECORD_BYTES):
             piece = data[at : at + RECORD_BYTES]
-            if len(self._last.content) + len(piece) > SEGMENT_BYTES:
+            if self._last.size_with(piece) > SEGMENT_BYTES:
                 self._begin_segment()
             self._last.append(self._time, kind, piece, by)
             self._unsaved[self._last.start] = self._last
@@ -161,7 +161,7 @@ class Timeline(StoredTimeline):
 
     def _begin_segment(self) -> None:
         self._close_file()
-        self._last = Segment(self.end, self.boot)
+        self._last = self._recent = Segment(self.end, self.boot)
         self._starts.append(self._last.start)
         if len(self._unsaved) >= UNSAVED_SEGMENTS:
             self._drop(min(self._unsaved))
@@ -182,8 +182,8 @@ class Timeline(StoredTimeline):
                     private_dir(self._folder)
                     self._file = open_private(self._path(segment.start), "a")
                     self._file.truncate(segment.saved)  # Cuts off a torn record.
-                while segment.saved < len(segment.content):
-                    segment.saved += self._file.write(segment.content[segment.saved :])
+                while segment.saved < segment.size:
+                    segment.saved += self._file.write(segment.unsaved())
                 del self._unsaved[segment.start]
                 if segment is not self._last:
                     self._close_file()

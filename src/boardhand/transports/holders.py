@@ -4,6 +4,7 @@ Two readers of a tty split its bytes silently, and most programs take no lock, s
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ def find_holder(port: str, *, locked: bool = False) -> str | None:
 
 def _uses(process: Path, fd: str, files: dict[str, str]) -> bool:
     """Whoever makes a pty keeps its slave open so that it lasts, and does not read it."""
-    if not is_pty(files[fd]):
+    if sys.platform != "linux" or not is_pty(files[fd]):
         return True
     masters = (other for other, target in files.items() if target.endswith("/ptmx"))
     if any(_details(process, master).get("tty-index") == Path(files[fd]).name for master in masters):

@@ -13,7 +13,10 @@ CHUNK_BYTES = 64 * 1024
 STALL_S = 2.0
 
 # poll has no limit on descriptor numbers, but on macOS it does not work on ttys.
-_Selector = selectors.PollSelector if sys.platform == "linux" else selectors.SelectSelector
+if sys.platform == "linux":
+    _Selector = selectors.PollSelector
+else:
+    _Selector = selectors.SelectSelector
 
 
 class Stream(ABC):
@@ -23,6 +26,8 @@ class Stream(ABC):
         self.port = port
         self._stall_s = STALL_S
         self._closed = False
+        # A new buffer for each read, shrunk to the few bytes that came, would fragment the heap.
+        self._buffer = memoryview(bytearray(CHUNK_BYTES))
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._readable = _Selector()
@@ -36,14 +41,14 @@ class Stream(ABC):
             if not self._readable.select(timeout_s):
                 return b""
             try:
-                data = self._receive()
+                size = self._receive(self._buffer)
             except BlockingIOError:
                 return b""
             except OSError as error:
                 raise failures.gone(self.port) from error
-            if not data:
+            if not size:
                 raise failures.gone(self.port)
-            return data
+            return bytes(self._buffer[:size])
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -75,7 +80,7 @@ class Stream(ABC):
             raise failures.gone(self.port)
 
     @abstractmethod
-    def _receive(self) -> bytes: ...
+    def _receive(self, buffer: memoryview) -> int: ...
 
     @abstractmethod
     def _send(self, data: memoryview) -> int: ...

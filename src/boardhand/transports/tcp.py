@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from boardhand.line import LineSettings
 from boardhand.transports import failures
-from boardhand.transports.stream import CHUNK_BYTES, Stream
+from boardhand.transports.stream import Stream
 
 CONNECT_S = 3
 _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5}
@@ -47,8 +47,8 @@ class TcpTransport(Stream):
     def set_lines(self, *, dtr: bool, rts: bool) -> None:
         """There are none."""
 
-    def _receive(self) -> bytes:
-        return self._socket.recv(CHUNK_BYTES)
+    def _receive(self, buffer: memoryview) -> int:
+        return self._socket.recv_into(buffer)
 
     def _send(self, data: memoryview) -> int:
         return self._socket.send(data)

@@ -21,7 +21,7 @@ from boardhand.line import LineSettings
 from boardhand.transports import failures
 from boardhand.transports.holders import find_holder, is_pty
 from boardhand.transports.portable import pyserial_settings, wire_time_s
-from boardhand.transports.stream import CHUNK_BYTES, STALL_S, Stream
+from boardhand.transports.stream import STALL_S, Stream
 
 assert sys.platform != "win32"
 
@@ -123,14 +123,14 @@ class TtyTransport(Stream):
             except (OSError, termios.error) as error:
                 raise failures.gone(self.port) from error
 
-    def _receive(self) -> bytes:
+    def _receive(self, buffer: memoryview) -> int:
         """The kernel hands over one buffer at a time, so in a burst ask again at once."""
-        data = more = os.read(self._fd, CHUNK_BYTES)
+        size = more = os.readv(self._fd, [buffer])
         with suppress(OSError):
-            while len(more) >= _KERNEL_BUFFER_BYTES // 4 and len(data) < CHUNK_BYTES:
-                more = os.read(self._fd, CHUNK_BYTES)
-                data += more
-        return data
+            while more >= _KERNEL_BUFFER_BYTES // 4 and size < len(buffer):
+                more = os.readv(self._fd, [buffer[size:]])
+                size += more
+        return size
 
     def _send(self, data: memoryview) -> int:
         return os.write(self._fd, data)

@@ -229,7 +229,10 @@ def test_a_tool_file_is_rendered_in_order_however_it_was_saved(project):
     text = json.dumps({**GREET_FILE, **sections, "read_only": True}, indent=2).replace("\n", "\r\n")
     (project / "greet.tool.json").write_text(text, encoding="utf-8-sig")
     made = Tool.from_tool_file("greet.tool.json").handler(hello)
-    assert made.description == "Say hello.\n\n- k1\n- k2\n\n## When NOT to use\n- a\n\nc\n\n## Output\no1\no2"
+    assert (
+        made.description
+        == "Say hello.\n\n- k1\n- k2\n\n## When NOT to use\n\n- a\n\nc\n\n## Output\n\no1\n\no2"
+    )
     assert made.read_only
 
 

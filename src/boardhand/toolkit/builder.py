@@ -150,9 +150,9 @@ class _ToolFile(BaseModel):
         sections = [
             ("", " ".join(self.summary)),
             ("", "\n".join(f"- {line}" for line in self.constraints)),
-            ("## When NOT to use\n", "\n".join(f"- {line}" for line in self.anti_patterns)),
+            ("## When NOT to use\n\n", "\n".join(f"- {line}" for line in self.anti_patterns)),
             ("", "\n".join(self.cautions)),
-            ("## Output\n", "\n".join(self.output)),
+            ("## Output\n\n", "\n\n".join(self.output)),
         ]
         return "\n\n".join(heading + body for heading, body in sections if body)
 

@@ -90,12 +90,12 @@ def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) ->
 
 
 def _by_description(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
-    fitting = [item for item in plugged.items() if _fits(entry, item[1], item[0].serial_number)]
+    fitting = [item for item in plugged.items() if _fits(entry, item[1])]
     if len(fitting) == 1:
         return _on_usb(device_id, entry, fitting[0][1], fitting[0][0])
     if not fitting:
         for identity in remembered():
-            if _fits(entry, identity, None):
+            if _fits(entry, identity):
                 return _on_usb(device_id, entry, identity, None)
     key = f"serial:{entry.serial_number}" if entry.serial_number else f"usb:{entry.usb_path or device_id}"
     target = _unplugged(device_id, entry, key, state="ambiguous" if fitting else "absent")
@@ -106,13 +106,13 @@ def _by_description(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Tar
     )
 
 
-def _fits(entry: DeviceEntry, identity: Identity, shown_serial: str | None) -> bool:
+def _fits(entry: DeviceEntry, identity: Identity) -> bool:
     if not (entry.serial_number or entry.usb_path):
         driver = board_named(entry.board or "unknown").driver
         return identity.board == "unknown" or not entry.board or board_named(identity.board).driver == driver
-    serials = {serial.lower() for serial in (identity.serial_number, shown_serial) if serial}
+    shown = (identity.shown_serial or "").lower()
     return entry.usb_path in (None, identity.usb_path) and (
-        not entry.serial_number or entry.serial_number.lower() in serials
+        not entry.serial_number or entry.serial_number.lower() == shown
     )
 
 

@@ -24,6 +24,8 @@ class Identity:
     board: str
     serial_number: str | None
     """Only one that is the device's own."""
+    shown_serial: str | None
+    """What its firmware or adapter shows, which a twin may show too."""
     usb_path: str | None
     in_bootloader: bool
     port_index: int = 0
@@ -49,6 +51,7 @@ def identify(attachments: list[Attachment], following: str | None = None) -> dic
     """`following` is the key of a device that we have just reset: whatever is at its path is that device."""
     known = remembered()
     serials = Counter(attachment.serial_number for attachment in attachments)
+    serials |= Counter(identity.shown_serial for identity in known)
     sightings = {
         attachment: sighting
         for attachment in attachments
@@ -56,15 +59,15 @@ def identify(attachments: list[Attachment], following: str | None = None) -> dic
     }
     found: dict[Attachment, Identity] = {}
     unclaimed = list(known)
-    rules: tuple[Callable[[Identity, Identity, str | None], bool], ...] = (
-        lambda old, new, _: old.key == following and old.usb_path == new.usb_path,
-        lambda old, new, serial: old.usb_path == new.usb_path and old.serial_number == serial is not None,
-        lambda old, new, _: old.serial_number == new.serial_number is not None,
-        lambda old, new, _: old.usb_path == new.usb_path and _could_be(old, new),
+    rules: tuple[Callable[[Identity, Identity], bool], ...] = (
+        lambda old, new: old.key == following and old.usb_path == new.usb_path,
+        lambda old, new: old.usb_path == new.usb_path and old.shown_serial == new.shown_serial is not None,
+        lambda old, new: old.serial_number == new.serial_number is not None,
+        lambda old, new: old.usb_path == new.usb_path and _could_be(old, new),
     )
     for rule in rules:
         for attachment, new in sightings.items():
-            old = next((old for old in unclaimed if rule(old, new, attachment.serial_number)), None)
+            old = next((old for old in unclaimed if rule(old, new)), None)
             if old and attachment not in found:
                 unclaimed.remove(old)
                 found[attachment] = _updated(old, new)
@@ -96,6 +99,7 @@ def _sighting(attachment: Attachment, twinned: bool) -> Identity | None:
         id=f"{family}-{stored.slug(serial.replace(':', '')[-8:] if is_own else place)}".lower(),
         board=board.name,
         serial_number=serial if is_own else None,
+        shown_serial=None if in_bootloader else attachment.serial_number,
         usb_path=attachment.usb_path,
         in_bootloader=in_bootloader,
         port_index=usb_id.port_index if usb_id else 0,
@@ -130,7 +134,8 @@ def _updated(old: Identity, new: Identity) -> Identity:
     return replace(
         old,
         board=old.board if keeps_board and old.board in all_boards() else new.board,
-        serial_number=new.serial_number or old.serial_number,
+        serial_number=(old if new.in_bootloader else new).serial_number,
+        shown_serial=(old if new.in_bootloader else new).shown_serial,
         usb_path=new.usb_path,
         in_bootloader=new.in_bootloader,
         port_index=new.port_index,

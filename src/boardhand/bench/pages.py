@@ -100,9 +100,8 @@ class Pager:
         """The last page of what was read from `start`, of which `records` are the end."""
         raw = output_of(records)
         last = len(raw) if whole or not records or records[-1].kind is not Kind.OUTPUT else self._whole(raw)
-        first = last - _longest(last, lambda count: self._fits(raw[last - count : last]))
-        while self.encoding == "text" and 0 < first < last and raw[first] & 0xC0 == 0x80:
-            first += 1
+        longest = _longest(last, lambda count: self._fits(raw[self._boundary(raw, last - count) : last]))
+        first = self._boundary(raw, last - longest)
         end = _cursor_of(records, last) if last < len(raw) else records[-1].end if records else start
         begin = _cursor_of(records, first) if first else records[0].cursor if records else start
         events = [record for record in records if record.kind in EVENT_KINDS and begin <= record.cursor < end]
@@ -112,6 +111,11 @@ class Pager:
 
     def _whole(self, raw: bytes) -> int:
         return len(raw) if self.encoding == "hex" else finished(raw)
+
+    def _boundary(self, raw: bytes, index: int) -> int:
+        """`index`, moved back to the start of the character or colour code that it lies in."""
+        before = raw[max(0, index - 64) : index]
+        return index - len(before) + self._whole(before)
 
     def _text(self, raw: bytes) -> str:
         return raw.hex() if self.encoding == "hex" else plain_text(raw)

@@ -65,7 +65,7 @@ def all_boards() -> dict[str, Board]:
 
 @cache
 def board_named(name: str) -> Board:
-    name = name.strip().lower()
+    name = name.strip().lower().replace("esp32-", "esp32")  # As Espressif prints it: ESP32-C3.
     ours = shipped("devices") / f"{name}.toml"
     if name.replace("-", "").isalnum() and ours.is_file():
         return read_board(ours)

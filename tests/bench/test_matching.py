@@ -1,0 +1,108 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from boardhand.bench.matching import BytesMatcher, TextMatcher, plain_text
+from boardhand.bench.pages import Pager, clipped
+from boardhand.errors import InvalidArguments
+from boardhand.timeline.records import Kind, Record
+
+WORDS = ["a", "b", "é", "温", "🙂", " ", "\r\n", "\x1b[0;32m", "\x1b[0m"]
+streams = st.lists(st.sampled_from(WORDS), max_size=60).map(lambda words: "".join(words).encode())
+cuts = st.lists(st.integers(1, 7), min_size=1, max_size=20)
+
+
+def feed(matcher, data, sizes=(1,)):
+    cursor = turn = 0
+    while cursor < len(data):
+        size = sizes[turn % len(sizes)]
+        if found := matcher.feed(cursor, data[cursor : cursor + size]):
+            return found
+        cursor, turn = cursor + size, turn + 1
+    return None
+
+
+@given(streams, st.text("abé温🙂 ", min_size=1, max_size=3), cuts, st.booleans())
+def test_a_match_ends_at_its_last_byte_however_the_stream_is_cut(data, until, sizes, regex):
+    found = feed(TextMatcher(until, regex), data, sizes)
+    text = plain_text(data)
+    if until in text:
+        assert plain_text(data[: found.end]) == text[: text.index(until) + len(until)]
+    else:
+        assert found is None
+
+
+@given(st.binary(max_size=80), st.binary(min_size=1, max_size=3), cuts)
+def test_bytes_match_as_they_are(before, until, sizes):
+    data = before + until
+    assert feed(BytesMatcher(until), data, sizes).end == data.index(until) + len(until)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("sent", "until", "output", "up_to"),
+    [
+        ("temp?\n", "temp", "temp?\r\ntemp=21\r\n", "temp?\r\ntemp"),
+        ("temp\n", "temp", "temp=21\r\n", "temp"),
+        ("hello\n", "hello", "hello\r\n", None),
+        ("hello\n", "hello", "got hello\r\n", "got hello"),
+        ("hello\n", "hello", "log line\r\nuart:~$ hello\r\nhello!", "log line\r\nuart:~$ hello\r\nhello"),
+        ("echo hi\n", "hi", "\x1b[1mecho hi\x1b[0m\r\nhi\r\n", "\x1b[1mecho hi\x1b[0m\r\nhi"),
+        ("a\nb\n", "b", "a\r\nb\r\nb", "a\r\nb\r\nb"),
+        ("x\n", "> ", "> ", "> "),
+        ("ab", "ab", "abab", "abab"),
+    ],
+)
+def test_the_echo_never_matches_but_the_answer_does(sent, until, output, up_to, size):
+    matcher = TextMatcher(until)
+    matcher.sent(sent.encode())
+    found = feed(matcher, output.encode(), [size])
+    assert (found and output[: found.end]) == up_to
+
+
+def test_an_answer_that_looks_like_the_start_of_the_echo_matches_once_the_device_is_quiet():
+    matcher = TextMatcher("OK")
+    matcher.sent(b"OK?\n")
+    assert feed(matcher, b"OK") is None
+    assert matcher.give_up_on_echo().end == 2
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("until", "regex"), [("one\ntwo", False), ("one\r\ntwo", False), (r"^one$\s^two", True)]
+)
+def test_line_endings_match_either_way(until, regex, size):
+    assert feed(TextMatcher(until, regex), b"x\r\none\r\ntwo!", [size]).end == 11
+
+
+def test_a_match_is_found_far_into_a_stream_and_spans_at_most_4096_characters():
+    data = b"A" + b"x" * 50_000 + b"B"
+    for size in (999, 100_000):
+        assert feed(TextMatcher("x{10}B", regex=True), data, [size]).end == len(data)
+        assert feed(TextMatcher("Ax*B", regex=True), data, [size]) is None
+        assert feed(TextMatcher("^x", regex=True), data, [size]) is None
+
+
+@pytest.mark.parametrize("pattern", ["(", "(a|aa)+$", "((a{999}){999}){999}"])
+def test_a_bad_or_runaway_regex_is_an_error(pattern):
+    with pytest.raises(InvalidArguments):
+        TextMatcher(pattern, regex=True).feed(0, b"a" * 200 + b"!")
+
+
+@given(st.lists(streams | st.just(Kind.RESET), max_size=30), st.integers(1, 40))
+def test_pages_give_every_character_and_mark_once(items, max_chars):
+    records, end = [], 0
+    for item in filter(None, items):
+        records.append(
+            Record(end, 0, Kind.OUTPUT, item) if isinstance(item, bytes) else Record(end, 0, item, b"")
+        )
+        end = records[-1].end
+    pager, cursor, pages = Pager(max_chars), 0, []
+    while cursor < end:
+        pages.append(pager.head(clipped(records, cursor, end), cursor))
+        assert pages[-1].cursor > cursor and len(pages[-1].text) <= max_chars
+        cursor = pages[-1].cursor
+    text = plain_text(b"".join(record.data for record in records))
+    assert "".join(page.text for page in pages) == text
+    assert sum(len(page.events) for page in pages) == items.count(Kind.RESET)
+    assert pager.tail(records, 0).text == text[-max_chars:]

@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from boardhand.virtual import VirtualEsp32C3
+from boardhand.virtual.esp import demo_firmware
+from boardhand.virtual.serve import serve
+from tests.support.ptys import PtyDevice, eventually
+
+
+def boardhand(*arguments, **options):
+    command = [sys.executable, "-m", "boardhand", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+@pytest.fixture
+def on_port(tmp_path, monkeypatch):
+    """Writes a bench file for a port, with the service on."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("BOARDHAND_SERVICE")
+    yield lambda board, port: (tmp_path / "boardhand.toml").write_text(
+        f'[devices.dut]\nboard = "{board}"\nport = "{port}"'
+    )
+    from boardhand.ports.control import stop_service
+
+    stop_service()
+
+
+def test_the_demo_crashes_the_firmware_names_the_line_and_rolls_back():
+    run = boardhand("demo")
+    assert run.returncode == 0, run.stderr
+    crash, rollback = run.stdout.split("== Roll back")
+    assert "sensor_enable at firmware/demo/main.c:" in crash and "version 1" in rollback
+
+
+def test_the_demo_works_without_the_virtual_extra():
+    program = (
+        "import sys; sys.modules['unicorn'] = None; from boardhand.frontends.cli import main; main(['demo'])"
+    )
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "ESP-ROM" in run.stdout and "Verified" in run.stdout and "sensor ready" not in run.stdout
+
+
+def test_a_person_flashes_talks_and_is_refused_an_unasked_erase(on_port, tmp_path):
+    with VirtualEsp32C3() as board, serve(board, "rfc2217") as port:
+        on_port("esp32c3", port)
+        assert "dut  esp32c3" in boardhand("list").stdout
+        flashed = boardhand("flash", demo_firmware("demo"), "--until", "> ")
+        assert flashed.returncode == 0 and flashed.stdout.startswith("ESP-ROM"), flashed.stderr
+        assert "temp=21.5" in boardhand("write", "temp?", "--until", "> ").stdout
+        assert json.loads(boardhand("reset", "--until", "ready", "--json").stdout)["data"]["verdict"] == "ok"
+        board.flash.reset_counters()
+        refused = boardhand("erase")
+        assert (refused.returncode, board.flash.erased_bytes) == (
+            1,
+            0,
+        ) and "approval_required" in refused.stderr
+        boardhand("read-flash", "app.bin", "--address", "0x10000", "--size", "64")
+        assert (tmp_path / "app.bin").read_bytes() == board.flash.read(0x10000, 64)
+
+
+def test_a_line_printed_between_commands_comes_back_and_cannot_steer_the_terminal(on_port, tmp_path):
+    pty = PtyDevice(tmp_path / "tty")
+    on_port("serial", pty.port)
+    boardhand("read", "--timeout", "0")
+    pty.say(b"between \x1b]0;title\x07 commands\n")
+    shown = eventually(lambda: boardhand("read").stdout)
+    pty.say(b"later\n")
+    called = json.loads(boardhand("call", "read_serial", '{"until": "later"}').stdout)
+    pty.unplug()
+    assert "between" in shown and "\x1b" not in shown and "\x07" not in shown
+    assert called["data"]["text"] == "later"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["read", "-d", "dud"], 1, "Did you mean 'dut'"),
+        (["read"], 1, "device_not_found"),
+        (["flash", "missing.bin"], 1, "image_invalid"),
+        (["inspect", os.devnull], 1, "image_invalid"),
+        (["--config", "nowhere.toml", "list"], 1, "no bench file"),
+        (["flash", "x.bin", "--address", "ten"], 2, "not a number"),
+        (["flsh"], 2, "No such command"),
+    ],
+)
+def test_bad_input_gets_a_message_and_no_traceback(on_port, tmp_path, arguments, status, words):
+    on_port("esp32c3", tmp_path / "unplugged")
+    run = boardhand(*arguments)
+    assert run.returncode == status and words in run.stderr and "Traceback" not in run.stderr
+
+
+def test_inspect_and_diagnose_files(tmp_path):
+    assert "0x10000" in boardhand("inspect", demo_firmware("demo")).stdout
+    (tmp_path / "saved.log").write_text("Brownout detector was triggered\n")
+    assert boardhand("diagnose", tmp_path / "saved.log").stdout.startswith("crashed")
+
+
+def test_listing_imports_nothing_heavy():
+    run = boardhand("list", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
+    assert "click" in imported and not imported & {"mcp", "esptool", "pyocd", "rich", "elftools"}

@@ -4,6 +4,7 @@ The core blocks, as the libraries under it do. Async callers run it through `run
 whatever waits calls `checkpoint`, `sleep` or `slices`, so that a cancel is seen within `SLICE_S`.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -53,8 +54,8 @@ def sleep(seconds: float) -> None:
         time.sleep(wait_s)
 
 
-async def run_blocking(work: Callable[[], T]) -> T:
-    """Run `work` in a thread. When cancelled, tell it so and wait until it has cleaned up."""
+async def run_blocking(work: Callable[[], T], patience_s: float = math.inf) -> T:
+    """Run `work` in a thread. When cancelled, tell it so and wait `patience_s` for it to clean up."""
     import anyio
 
     cancelled = threading.Event()
@@ -71,7 +72,7 @@ async def run_blocking(work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=limiter)
     except anyio.get_cancelled_exc_class():
         cancelled.set()
-        with anyio.CancelScope(shield=True):
+        with anyio.move_on_after(patience_s, shield=True):
             while running.locked():
                 await anyio.sleep(0.005)
         raise

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from boardhand.bench.bench import Bench
 from boardhand.bench.device import Device
+from boardhand.bench.micropython import Python
 from boardhand.cancel import run_blocking
 from boardhand.catalog.boards import Board
 from boardhand.transports.protocols import Host
@@ -26,6 +27,16 @@ def _awaited(
     return call
 
 
+class AsyncPython:
+    def __init__(self, blocking: Python) -> None:
+        self.blocking = blocking
+
+    run = _awaited(Python.run)
+    put = _awaited(Python.put)
+    get = _awaited(Python.get)
+    list = _awaited(Python.list)
+
+
 class AsyncDevice:
     def __init__(self, blocking: Device) -> None:
         self.blocking = blocking
@@ -42,6 +53,10 @@ class AsyncDevice:
     @property
     def board(self) -> Board:
         return self.blocking.board
+
+    @property
+    def python(self) -> AsyncPython:
+        return AsyncPython(self.blocking.python)
 
     read = _awaited(Device.read)
     expect = _awaited(Device.expect)

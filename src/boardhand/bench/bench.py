@@ -17,10 +17,10 @@ from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
 from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
-from boardhand.catalog.strict import suggest
 from boardhand.errors import DeviceAmbiguous, DeviceNotFound
 from boardhand.ports import open_ports
 from boardhand.toolkit.policy import Policy
+from boardhand.toolkit.text import did_you_mean
 from boardhand.transports.protocols import Host
 
 _benches = itertools.count(1)
@@ -112,7 +112,7 @@ class Bench:
                 "Plug a board in, or list its port in boardhand.toml. `boardhand doctor` may say why.",
             )
         raise DeviceNotFound(
-            f"There is no device {device_id!r}.{suggest(device_id or '', ids)}",
+            f"There is no device {device_id!r}.{did_you_mean(device_id or '', ids)}",
             f"Use one of: {', '.join(ids)}.",
         )
 

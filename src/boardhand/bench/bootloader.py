@@ -57,12 +57,11 @@ class Visit:
         consent: Consent,
         progress: Progress | None,
         *,
-        layout: Layout | None = None,
         dry_run: bool = False,
         question: str = "",
     ) -> FlashResult:
         """`question` is asked even when no stored data is at stake."""
-        layout = layout or self.session.lay_out(firmware)
+        layout = self.session.lay_out(firmware) if firmware.parts else Layout(())
         plan = Plan(self.session, layout, self.history, certain=dry_run)
         notes = (*firmware.notes, *layout.notes)
         result = FlashResult(
@@ -72,18 +71,13 @@ class Visit:
             return replace(result, steps=plan.steps(), dry_run=True)
         self._ask(question, [region for region in plan.at_stake if not consent.covers(region)], consent)
         notes += tuple(self._save(region, progress) for region in plan.at_stake)
-        steps_before = plan.steps()
         self.entry = self.history.begin(firmware, layout.writes, plan.is_program)
         self._wiring.occasion = (Kind.FLASH, result.image_sha256[:12])
         # Half an image must not run: it could crash, or worse.
         restart, self.restart = self.restart, False
         plan.carry_out(progress)
         self.restart = restart
-        kept = [step for step in steps_before if step.action == "keep"]
-        steps = sorted(
-            [*kept, *(step for step in plan.steps() if step.action != "keep")], key=lambda s: s.address
-        )
-        return replace(result, steps=tuple(steps), verified=plan.verifiable, notes=notes)
+        return replace(result, steps=plan.steps(), verified=plan.verifiable, notes=notes)
 
     def read(self, address: int, size: int, progress: Progress | None, message: str = "Reading") -> bytes:
         return self.session.read(address, size, counting(progress, size, message))
@@ -122,16 +116,20 @@ def visit_bootloader(
 ) -> Iterator[Visit]:
     with ExitStack() as stack:
         session = _enter(stack, connection, wiring, firmware)
+        # A board that a person put into its bootloader stays there for the flash that is still to come.
+        was_running = not getattr(session, "was_waiting", False)
         visit = None
         try:
             visit = Visit(connection, wiring, session)
             yield visit
-        except BaseException:
-            if visit is None or visit.entry is None:
+        except BaseException as error:
+            if firmware and isinstance(error, BoardhandError):
+                error.data.setdefault("image_sha256", image_sha256(firmware))
+            if was_running and (visit is None or visit.entry is None):
                 with cancel.cancel_scope(None), suppress(BoardhandError):
                     session.start()
             raise
-        if visit.restart:
+        if visit.restart and (was_running or visit.entry):
             session.start()
 
 
@@ -146,6 +144,9 @@ def _enter(
         try:
             session = stack.enter_context(_flasher(wiring, family).open_flash())
         except (FlashFailed, Unsupported) as failure:
+            if failure.data.get("read_protected"):
+                wiring.notes["family"] = family.name
+                raise
             failures.append(failure)
         else:
             wiring.notes["family"] = family.name

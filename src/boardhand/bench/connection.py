@@ -16,6 +16,7 @@ from boardhand.transports.protocols import Host
 
 BUSY_WAIT_S = 1.0
 QUEUE_WAIT_S = 600.0
+ENUMERATE_S = 2.0
 MAX_WRITE_BYTES = 1 << 20
 NETWORK_SCHEMES = ("socket://", "rfc2217://", "loop://")
 
@@ -100,6 +101,12 @@ class Connection:
         """The device to ourselves, as it is plugged in now."""
         with self.turn(purpose, QUEUE_WAIT_S):
             self.refresh()
+            if self.target.state == "absent" and self.target.spec.usb_path:
+                for wait_s in cancel.slices(ENUMERATE_S):  # It may be between bootloader and firmware.
+                    cancel.sleep(wait_s)
+                    self.refresh()
+                    if self.target.state != "absent":
+                        break
             port = self.open(required=self.target.flash_spec is None and not self.target.entry.probe)
             with port.lease(purpose, BUSY_WAIT_S):
                 yield port

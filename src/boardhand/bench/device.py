@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boardhand.bench.bootloader import Approve, Consent, Visit, visit_bootloader
 from boardhand.bench.console import Console, matcher_for
@@ -14,12 +14,15 @@ from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
 from boardhand.bench.spans import backup_firmware, check_new_file, erasure, span_of, write_file
 from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.bench.workflow import Progress
-from boardhand.catalog.boards import Board, all_boards
+from boardhand.catalog.boards import Board
 from boardhand.diagnosis import Verdict
 from boardhand.drivers.protocols import Recoverer, Resetter
 from boardhand.errors import Unsupported
 from boardhand.images.model import Firmware
 from boardhand.timeline.records import Kind
+
+if TYPE_CHECKING:
+    from boardhand.bench.micropython import Python
 
 
 class Device(Console):
@@ -30,6 +33,13 @@ class Device(Console):
     @property
     def board(self) -> Board:
         return self._connection.target.board
+
+    @property
+    def python(self) -> "Python":
+        """Code and files, where the console runs MicroPython or CircuitPython."""
+        from boardhand.bench.micropython import Python
+
+        return Python(self._connection)
 
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.board.name}>"
@@ -71,10 +81,7 @@ class Device(Console):
         """Restart the firmware and judge its boot. With no way to, the verdict is `unchecked`."""
         matcher = matcher_for(until)
         with self._wired("resetting") as wiring:
-            family = (
-                all_boards().get(wiring.notes.get("family", "")) if self.board.name == "unknown" else None
-            )
-            if isinstance(driver := wiring.driver(family or self.board), Resetter):
+            if isinstance(driver := wiring.driver(), Resetter):
                 driver.reset()
         boot = self._watch_boot(wiring.mark, wiring.mark is not None, matcher, timeout_s)
         follow(self._connection)
@@ -118,9 +125,9 @@ class Device(Console):
         consent = self._consent(approve, overwrite, *(["all"] if partition and not always_ask else []))
 
         def program(visit: Visit) -> FlashResult:
-            layout, what = erasure(visit.session, address, size, partition)
+            blanks, what = erasure(visit.session, address, size, partition)
             question = f"Erase {what} of {visit.board_name}?" if always_ask else ""
-            return visit.program(Firmware((), "erase"), consent, progress, layout=layout, question=question)
+            return visit.program(blanks, consent, progress, question=question)
 
         return self._flash(program, None, None, None, watch=False)
 
@@ -178,17 +185,13 @@ class Device(Console):
 
     def recover(self, *, approve: Approve | None = None) -> None:
         """Lift read protection, after a yes. The chip erases itself, and nothing can be saved first."""
-        if "recover" not in self.board.capabilities:
-            raise Unsupported(
-                f"A {self.board.name!r} board has no protection that can be lifted.", "Flash it."
-            )
-        question = (
-            f"Unlock {self.id} ({self.board.name})? This erases its whole flash, and nothing can be saved."
-        )
-        Consent(approve).require(question, "A person can run it on a terminal.")
         with self._wired("unlocking") as wiring:
-            driver = wiring.driver(self.board)
-            assert isinstance(driver, Recoverer)
+            if not isinstance(driver := wiring.driver(), Recoverer):
+                raise Unsupported(f"{self.id} has no protection that boardhand can lift.", "Just flash it.")
+            Consent(approve).require(
+                f"Unlock {self.id} ({wiring.board.name})? This erases its whole flash; nothing can be saved.",
+                "A person can run it on a terminal.",
+            )
             driver.recover()
 
     def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AbstractContextManager[None]:

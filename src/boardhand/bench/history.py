@@ -137,20 +137,32 @@ class History:
         return path
 
     def _keep_part(self, part: Part) -> Entry:
-        segments = [(segment.address, self._keep(segment.data)) for segment in part.image.segments]
-        image = vars(part.image) | {"segments": segments, "metadata": dict(part.image.metadata)}
-        return vars(part) | {"image": image}
+        return vars(part) | {"image": self._keep_image(part.image)}
+
+    def _keep_image(self, image: Image) -> Entry:
+        return vars(image) | {
+            "segments": [(segment.address, self._keep(segment.data)) for segment in image.segments],
+            "metadata": dict(image.metadata),
+            "variants": [self._keep_image(variant) for variant in image.variants],
+        }
 
     def _part(self, kept: Entry) -> Part:
+        fields: Entry = kept | {"image": self._image(kept["image"])}
+        return Part(**fields)
+
+    def _image(self, kept: Entry) -> Image:
         segments = []
-        for address, name in kept["image"]["segments"]:
+        for address, name in kept["segments"]:
             if (data := self._blob(name)) is None:
                 raise Unsupported(
                     "The stored copy of that image is missing or damaged.", "Flash it from its build."
                 )
             segments.append(Segment(address, data))
-        fields: Entry = kept | {"image": Image(**kept["image"] | {"segments": tuple(segments)})}
-        return Part(**fields)
+        fields: Entry = kept | {
+            "segments": tuple(segments),
+            "variants": tuple(map(self._image, kept["variants"])),
+        }
+        return Image(**fields)
 
     def _keep(self, data: bytes) -> str:
         path = self._folder / "blobs" / hashlib.sha256(data).hexdigest()

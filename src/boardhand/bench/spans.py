@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from boardhand.catalog.strict import suggest
-from boardhand.drivers.protocols import ChipInfo, FlashSession, Layout, Write
+from boardhand.drivers.protocols import ChipInfo, FlashSession
 from boardhand.errors import ImageInvalid, ImageMismatch, InvalidArguments, PermissionDenied
 from boardhand.folders import write_atomically
 from boardhand.images.model import Firmware, Image, Part, Segment
+from boardhand.toolkit.text import did_you_mean
 
 
 def span_of(session: FlashSession, address: int | None, size: int | None, partition: str | None) -> range:
@@ -17,7 +17,7 @@ def span_of(session: FlashSession, address: int | None, size: int | None, partit
         regions = {region.name: region for region in session.regions()}
         if partition not in regions:
             raise InvalidArguments(
-                f"The board has no partition {partition!r}.{suggest(partition, regions)}",
+                f"The board has no partition {partition!r}.{did_you_mean(partition, regions)}",
                 f"It has: {', '.join(regions) or 'none'}.",
             )
         address, size = regions[partition].address, regions[partition].size
@@ -37,24 +37,20 @@ def span_of(session: FlashSession, address: int | None, size: int | None, partit
 
 def erasure(
     session: FlashSession, address: int | None, size: int | None, partition: str | None
-) -> tuple[Layout, str]:
+) -> tuple[Firmware, str]:
     """An erase is a write of blank flash. Also returns what is erased, in words."""
     regions = session.regions()
-    stored = [region for region in regions if region.kind == "data"]
     if partition == "data" and not any(region.name == "data" for region in regions):
-        spans = [range(region.address, region.end) for region in stored]
+        spans = [range(region.address, region.end) for region in regions if region.kind == "data"]
     else:
         spans = [span_of(session, address, size, partition)]
-    hit = [r for r in regions if any(r.address < span.stop and span.start < r.end for span in spans)]
-    # Without the table, firmware no longer finds any partition.
-    endangered = stored if any(r.kind == "table" for r in hit) else [r for r in stored if r in hit]
     what = ", ".join(f"{len(span)} bytes at {span.start:#x}" for span in spans)
     if spans == [session.info.flash]:
         what = "the whole flash"
-    names = f" ({', '.join(region.name for region in hit)})" if hit else ""
-    return Layout(
-        [Write("blank flash", span.start, b"\xff" * len(span)) for span in spans], endangered
-    ), what + names
+    if hit := [r.name for r in regions if any(r.address < s.stop and s.start < r.end for s in spans)]:
+        what += f" ({', '.join(hit)})"
+    blanks = tuple(_verbatim("blank flash", span.start, b"\xff" * len(span)) for span in spans)
+    return Firmware(blanks, "erase"), what
 
 
 def backup_firmware(path: Path, chip: ChipInfo) -> Firmware:
@@ -65,8 +61,11 @@ def backup_firmware(path: Path, chip: ChipInfo) -> Firmware:
             f"{path.name} has {size} bytes, and a backup of this {chip.chip} has {len(chip.flash)}.",
             "Give a backup of this board; other images are flashed, not restored.",
         )
-    image = Image("binary", (Segment(0, path.read_bytes()),), addressed=False, name=path.name)
-    return Firmware((Part(image, chip.flash.start, verbatim=True),), "backup")
+    return Firmware((_verbatim(path.name, chip.flash.start, path.read_bytes()),), "backup")
+
+
+def _verbatim(name: str, address: int, data: bytes) -> Part:
+    return Part(Image("binary", (Segment(0, data),), addressed=False, name=name), address, verbatim=True)
 
 
 def check_new_file(path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from boardhand.bench import stored
 from boardhand.bench.connection import BUSY_WAIT_S, Connection
 from boardhand.bench.identity import identify
-from boardhand.catalog.boards import Board
+from boardhand.catalog.boards import Board, all_boards
 from boardhand.drivers.registry import driver_named
 from boardhand.errors import Disconnected
 from boardhand.ports.protocols import BorrowedPort, Port
@@ -48,9 +48,12 @@ class BenchWiring:
         if self.notes != self._notes_before:
             stored.save(self._notes_file, self.notes)
 
-    def driver(self, board: Board) -> object:
-        self.board = board
-        return driver_named(board.driver)(self) if board.driver else None
+    def driver(self, board: Board | None = None) -> object:
+        """By default the device's own; behind a common adapter, that of the family that last answered."""
+        if board is None and self.board.name == "unknown":
+            board = all_boards().get(self.notes.get("family", ""))
+        self.board = board or self.board
+        return driver_named(self.board.driver)(self) if self.board.driver else None
 
     @property
     def options(self) -> Mapping[str, Any]:

@@ -36,16 +36,14 @@ class Plan:
     ) -> None:
         self._session = session
         self._history = history
+        self._regions = session.regions()
         self._writes = [write for write in layout.writes if write.data]
         self._by_address = sorted(self._writes, key=lambda write: write.address)
         self._check_places()
         self._neighbours: dict[int, bytes] = {}
+        self._rescued = history.rescued
         self._differing = {
-            write.address: diffing.to_write(
-                session, write, history.last_written_at(write.address), certain=certain
-            )
-            for write in self._writes
-            if not write.opaque
+            write.address: self._to_write(write, certain) for write in self._writes if not write.opaque
         }
         self.at_stake = tuple(region for region in layout.endangered if self._would_lose(region))
 
@@ -55,7 +53,7 @@ class Plan:
 
     @property
     def is_program(self) -> bool:
-        data = [region for region in self._session.regions() if region.kind in ("data", "other")]
+        data = [region for region in self._regions if region.kind in ("data", "other")]
         return any(
             write.data.strip(b"\xff")
             and not any(r.address <= write.address and write.end <= r.end for r in data)
@@ -66,7 +64,7 @@ class Plan:
         steps = [step for write in self._writes for step in self._steps_of(write)]
         steps += [
             Step(region.name, region.address, region.size, "keep")
-            for region in self._session.regions()
+            for region in self._regions
             if region not in self.at_stake and not self._overlapping(range(region.address, region.end))
         ]
         return tuple(sorted(steps, key=lambda step: step.address))
@@ -110,6 +108,16 @@ class Plan:
                     "Check their addresses and sizes.",
                 )
 
+    def _to_write(self, write: Write, certain: bool) -> list[range]:
+        session = self._session
+        differing = diffing.to_write(
+            session, write, self._history.last_written_at(write.address), certain=certain
+        )
+        # A flash that was cut off may have written all of the image, but not the rest of its sectors.
+        unrestored = {session.sector(at) for at, data in self._rescued.items() if not session.holds(at, data)}
+        wanted = unrestored.union(differing)
+        return [sector for sector in diffing.sectors_of(session, write) if sector in wanted]
+
     def _changes(self, write: Write) -> bool:
         return write.opaque or bool(self._differing[write.address])
 
@@ -118,7 +126,7 @@ class Plan:
 
     def _would_lose(self, region: Region) -> bool:
         """Whether the region is really disturbed, and holds anything but blank flash or our own writes."""
-        places = [region, *(table for table in self._session.regions() if table.kind == "table")]
+        places = [region, *(table for table in self._regions if table.kind == "table")]
         if not any(
             self._changes(w) for place in places for w in self._overlapping(range(place.address, place.end))
         ):
@@ -174,11 +182,11 @@ class Plan:
             blank = b"\xff" * size
             is_blank = self._session.hashes and self._session.holds(address, blank)
             now = blank if is_blank else self._session.read(address, size, lambda _: None)
-            rescued = self._history.rescued.get(address, b"")
-            half_erased = len(rescued) == size and all(
-                b in (a, 0xFF) for a, b in zip(rescued, now, strict=True)
-            )
-            self._neighbours[address] = rescued if half_erased else now
+            restored = bytearray(now)
+            for start, data in self._rescued.items():
+                overlay(restored, address, start, data)
+            half_erased = restored != now and all(b in (a, 0xFF) for a, b in zip(restored, now, strict=True))
+            self._neighbours[address] = bytes(restored) if half_erased else now
         return self._neighbours[address]
 
 

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from boardhand.catalog.strict import StrictModel, explain, suggest
+from boardhand.catalog.strict import StrictModel, explain
 from boardhand.errors import InvalidArguments
 from boardhand.folders import shipped
 from boardhand.line import LineSettings
+from boardhand.toolkit.text import did_you_mean
 
 
 class UsbId(StrictModel):
@@ -71,7 +72,7 @@ def board_named(name: str) -> Board:
         return read_board(ours)
     if name not in all_boards():
         raise InvalidArguments(
-            f"There is no board named {name!r}.{suggest(name, all_boards())}",
+            f"There is no board named {name!r}.{did_you_mean(name, all_boards())}",
             "`boardhand boards` lists them; 'serial' is a plain console.",
         )
     return all_boards()[name]

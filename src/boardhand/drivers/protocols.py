@@ -109,7 +109,11 @@ class Layout:
 
 
 class FlashSession(Protocol):
-    """A chip in its bootloader. The workflow plans, checks, diffs, verifies and records on top of this."""
+    """A chip in its bootloader. The workflow plans, checks, diffs, verifies and records on top of this.
+
+    Two attributes are optional: `block_size`, of a larger unit that erases faster than its sectors do;
+    and `was_waiting`, true if a person had put the chip into its bootloader.
+    """
 
     @property
     def info(self) -> ChipInfo: ...

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from boardhand.catalog.strict import suggest
 from boardhand.drivers.esp.table import Table
 from boardhand.errors import ImageMismatch, InvalidArguments
 from boardhand.images.esp import SECTOR_SIZE, EspImage, bootloader_offset, is_esp_image, parse_esp_image
@@ -16,6 +15,7 @@ from boardhand.images.partitions import (
     is_partition_table,
     parse_partition_table,
 )
+from boardhand.toolkit.text import did_you_mean
 
 Kind = Literal["bootloader", "standalone", "table", "app", "data", "verbatim"]
 
@@ -161,5 +161,6 @@ def _named(name: str, table: Table | None) -> Partition:
             return partition
     names = [partition.name for partition in table.partitions]
     raise InvalidArguments(
-        f"There is no partition named {name!r}.{suggest(name, names)}", f"The table has: {', '.join(names)}."
+        f"There is no partition named {name!r}.{did_you_mean(name, names)}",
+        f"The table has: {', '.join(names)}.",
     )

@@ -4,7 +4,6 @@ import os
 import select
 import shutil
 import subprocess
-import termios
 import threading
 import time
 import tty
@@ -14,15 +13,14 @@ from pathlib import Path
 from tests.support.needs import need, need_program
 
 MICROBIT_FIRMWARE = Path("/usr/share/firmware-microbit-micropython/firmware.hex")
-BYTE_S = 10 / 115200
 
 
 @contextmanager
-def unix_port(folder):
+def unix_port(folder, baud=None):
     """Has raw-paste. Its files are those of `folder`, and a soft reset ends it."""
     search_path = os.pathsep.join([os.environ["PATH"], "/opt/boardhand-tools/bin"])
     program = need(shutil.which("micropython", path=search_path), "micropython")
-    with _behind_a_pty([program], folder, signals=True) as port:
+    with _behind_a_pty([program], folder, baud=baud) as port:
         yield port
 
 
@@ -32,26 +30,24 @@ def microbit():
     need(MICROBIT_FIRMWARE.exists(), "firmware-microbit-micropython")
     options = "-M microbit -display none -monitor none -nic none -chardev stdio,id=uart,signal=off"
     command = [need_program("qemu-system-arm"), *options.split(), "-serial", "chardev:uart"]
-    with _behind_a_pty([*command, "-device", f"loader,file={MICROBIT_FIRMWARE}"], byte_s=BYTE_S) as port:
+    with _behind_a_pty(
+        [*command, "-device", f"loader,file={MICROBIT_FIRMWARE}"], baud=115200, burst=1
+    ) as port:
         yield port
 
 
 @contextmanager
-def _behind_a_pty(command, folder=None, *, signals=False, byte_s=0):
+def _behind_a_pty(command, folder=None, *, baud=None, burst=32):
     """Two ptys back to back: the program's own terminal, and the one that stands for the board's port."""
     board_side, terminal = os.openpty()
     host_side, port = os.openpty()
     tty.setraw(port)
     tty.setraw(terminal)
-    if signals:  # The Unix port takes Ctrl-C as a signal while code runs.
-        modes = termios.tcgetattr(terminal)
-        modes[3] |= termios.ISIG | termios.NOFLSH
-        termios.tcsetattr(terminal, termios.TCSANOW, modes)
-    process = subprocess.Popen(["setsid", "-c", *command], cwd=folder, stdin=terminal, stdout=terminal)
+    process = subprocess.Popen(command, cwd=folder, stdin=terminal, stdout=terminal)
     stop = threading.Event()
     wires = [
-        threading.Thread(target=_carry, args=(host_side, board_side, stop, byte_s)),
-        threading.Thread(target=_carry, args=(board_side, host_side, stop, 0)),
+        threading.Thread(target=_carry, args=(host_side, board_side, stop, baud, burst)),
+        threading.Thread(target=_carry, args=(board_side, host_side, stop, baud, 32)),
     ]
     try:
         greeting = b""
@@ -72,8 +68,10 @@ def _behind_a_pty(command, folder=None, *, signals=False, byte_s=0):
             os.close(descriptor)
 
 
-def _carry(source, sink, stop, byte_s):
+def _carry(source, sink, stop, baud, burst):
     while not stop.is_set():
         if select.select([source], [], [], 0.05)[0]:
-            os.write(sink, os.read(source, 1 if byte_s else 4096))
-            time.sleep(byte_s)
+            data = os.read(source, burst if baud else 4096)
+            if baud:
+                time.sleep(10 * len(data) / baud)
+            os.write(sink, data)

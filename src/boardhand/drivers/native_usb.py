@@ -18,6 +18,7 @@ PULSE_S = 0.05
 LEAVE_S = 1.5
 """Arduino's SAMD core, the slowest to obey a touch, waits 250 ms."""
 ENUMERATE_S = 8.0
+RETURN_S = 2.0
 
 
 def poll(probe: Callable[[], T], timeout_s: float) -> T | None:
@@ -49,6 +50,11 @@ def enter_bootloader(wiring: Wiring, is_bootloader: Callable[[Attachment], bool]
             wiring.serial()  # Returns the old port, so that its last words are not taken for the next boot's.
         return attachment
     raise FlashFailed("The board restarted, but its bootloader did not appear on USB.", by_hand)
+
+
+def await_return(wiring: Wiring) -> None:
+    """For a board that restarts unchanged, so that the next job finds it. No boot is being watched."""
+    poll(wiring.attachment, RETURN_S)
 
 
 def reset_by_wire(wiring: Wiring) -> bool:

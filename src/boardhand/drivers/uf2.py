@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from boardhand.drivers.native_usb import ENUMERATE_S, enter_bootloader, poll, reset_by_wire
+from boardhand.drivers.native_usb import ENUMERATE_S, await_return, enter_bootloader, poll, reset_by_wire
 from boardhand.drivers.protocols import ChipInfo, FlashSession, Layout, Wiring, Write
 from boardhand.drivers.uf2_drive import (
     MOUNT_HINT,
@@ -114,6 +114,7 @@ class _Session(DriveSession):
     def start(self) -> None:
         if not self._restarted:
             self._copy_and_restart([])
+            await_return(self._wiring)
 
     def _copy_and_restart(self, segments: list[Segment]) -> None:
         """The drive may vanish under the last block, so that one carries nothing and goes by itself.

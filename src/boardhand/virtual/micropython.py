@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 
 from boardhand.virtual.board import UsbIdentity, VirtualBoard
 from boardhand.virtual.micropython_runtime import Runtime
@@ -38,6 +39,7 @@ class VirtualMicroPython(VirtualBoard):
         self._raw_paste = raw_paste
         self._input: deque[int] = deque()
         self._thread: threading.Thread | None = None
+        self._one_life = threading.Lock()
 
     def on_settings(self) -> None:
         if self._thread is None:  # It starts with the port's first opening, so that its greeting is heard.
@@ -55,6 +57,9 @@ class VirtualMicroPython(VirtualBoard):
     def on_power(self) -> None:
         self.close()
 
+    def power_cycle(self) -> None:
+        self.replug()
+
     def close(self) -> None:
         with self.lock:
             self._thread = None
@@ -64,8 +69,8 @@ class VirtualMicroPython(VirtualBoard):
 
     def _live(self) -> None:
         raw = False
-        try:
-            while True:
+        with self._one_life, suppress(_PowerLost):
+            while self._thread is threading.current_thread():
                 self.runtime.restart()
                 try:
                     if not raw and "main.py" in self.files:
@@ -75,8 +80,6 @@ class VirtualMicroPython(VirtualBoard):
                         raw = not raw
                 except SystemExit:
                     self._print("MPY: soft reboot\n")
-        except _PowerLost:
-            return
 
     def _friendly_repl(self) -> None:
         self._print(BANNER + ">>> ")

@@ -159,13 +159,18 @@ class _Writer(io.IOBase):
 
 def _parse(source: bytes, name: str) -> ast.Module:
     tree = ast.parse(source, name)
-    for node in ast.walk(tree):
-        word = (
-            node.attr if isinstance(node, ast.Attribute) else node.name if isinstance(node, ast.alias) else ""
-        )
-        if isinstance(node, ast.Match) or (word.startswith(_INTERNALS) and word != "__init__"):
-            raise SyntaxError("not supported by the virtual board")
+    if any(map(_reaches_inside, ast.walk(tree))):
+        raise SyntaxError("not supported by the virtual board")
     return tree
+
+
+def _reaches_inside(node: ast.AST) -> bool:
+    match node:
+        case ast.Attribute(attr="format", value=ast.Constant(value=str(template))):
+            return any(f".{start}" in template for start in _INTERNALS)
+        case ast.Attribute(attr=word) | ast.alias(name=word):
+            return word.startswith((*_INTERNALS, "format")) and word != "__init__"
+    return isinstance(node, ast.Match)
 
 
 def _os_error(number: int) -> OSError:

@@ -50,6 +50,14 @@ class BootRom:
         self._flash_connected = board.chip is chips.RP2350
         self._reset()
 
+    def _reset(self) -> None:
+        self.exclusive = self._awaits_acknowledgement = False
+        self._halted: set[int] = set()
+        self._token = self._command = self._address = self._awaited_bytes = 0
+        self._status = Status.OK
+        self._received = bytearray()
+        self._reply: bytes | None = None
+
     def claim(self, interface: int, alternate: int = 0) -> None:
         if not self._board.claimable:
             raise PermissionDenied("The virtual Pico cannot be opened by this user.", "Set `claimable`.")
@@ -102,14 +110,6 @@ class BootRom:
 
     def close(self) -> None:
         pass
-
-    def _reset(self) -> None:
-        self.exclusive = self._awaits_acknowledgement = False
-        self._halted: set[int] = set()
-        self._token = self._command = self._address = self._awaited_bytes = 0
-        self._status = Status.OK
-        self._received = bytearray()
-        self._reply: bytes | None = None
 
     def _descriptors(self) -> dict[int, bytes]:
         usb = self._identity

@@ -216,7 +216,7 @@ class VirtualUf2Board(NativeUsbBoard):
             self.flash.erase(start, size)
             self._erased.add(start)
         self.flash.program(block.address, block.data)
-        self.flash.load(start, sector)
+        self.flash.load(start, bytes(sector))
 
     def _block_of(self, address: int, number: int, total: int) -> bytes:
         head = (*_MAGICS[:2], _HAS_FAMILY, address, PAGE_BYTES, number, total, self._model.family)

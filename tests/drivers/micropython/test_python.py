@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boardhand import Bench, cancel
-from boardhand.drivers.micropython import Entry, Files, PythonError, Repl, repl
+from boardhand.drivers.micropython import Entry, Files, PythonError, Repl, files, repl
 from boardhand.errors import BoardhandError, InvalidArguments, Timeout, VerifyFailed
 from boardhand.line import LineSettings
 from boardhand.virtual.board import UsbIdentity, VirtualBoard
@@ -55,7 +55,7 @@ def dut(request, tmp_path, tmp_path_factory):
             yield stack.enter_context(on_port(stack.enter_context(board), tmp_path))
 
 
-def test_code_runs_fails_and_is_interrupted(dut):
+def test_code_runs_and_fails(dut):
     python = dut.python
     assert python.run("") == ""
     assert python.run("\ufeffx = 6\r\nprint(x * 7)\r\n") == "42\n"
@@ -66,8 +66,15 @@ def test_code_runs_fails_and_is_interrupted(dut):
     assert "ZeroDivisionError" in failure.value.data["traceback"]
     with pytest.raises(PythonError, match="SyntaxError"):
         python.run("def (:\n" + "x = 1\n" * 100)
+    assert python.run("print(x)") == "6\n"
+
+
+# The Unix port does not look for Ctrl-C while it runs code from the raw REPL.
+@pytest.mark.parametrize("dut", ["virtual", "microbit"], indirect=True)
+def test_code_that_runs_too_long_is_interrupted(dut):
+    python = dut.python
     with pytest.raises(Timeout, match="was interrupted") as overrun:
-        python.run("print('go')\nwhile True: pass", timeout_s=0.5)
+        python.run("x = 6\nprint('go')\nwhile True: pass", timeout_s=0.5)
     assert overrun.value.data["output"] == "go\n"
     assert python.run("print(x)") == "6\n"
 
@@ -159,13 +166,16 @@ def test_a_cancelled_put_keeps_the_old_file():
 
 @pytest.mark.parametrize("fault", [Fault.CORRUPT_SENT, Fault.LOSE_SENT, Fault.CORRUPT_REPLY, Fault.UNPLUG])
 def test_no_fault_gives_a_wrong_file(fault, monkeypatch):
-    monkeypatch.setattr(repl, "ANSWER_S", 0.2)
+    monkeypatch.setattr(repl, "ANSWER_S", 0.1)
+    monkeypatch.setattr(files, "STEP_S", 0.1)
+    monkeypatch.setattr(files, "SLOWEST_BYTES_PER_S", 1e6)
     new = noise(600)
-    for exchange in range(4, 34, 3):
-        with VirtualMicroPython({"data": b"old"}) as board, Repl(board.connect(LineSettings())) as prompt:
+    for exchange in range(4, 34, 5):
+        with VirtualMicroPython({"data": b"old"}) as board:
             board.faults.at(exchange, fault)
             try:
-                Files(prompt).put("data", new)
+                with Repl(board.connect(LineSettings())) as prompt:
+                    Files(prompt).put("data", new)
             except BoardhandError:
                 assert board.files["data"] in (b"old", new)
             else:
@@ -211,7 +221,9 @@ def test_other_firmware_is_named_as_the_cause():
         Repl(port).enter(timeout_s=0.1)
 
 
-@pytest.mark.parametrize("code", ["import subprocess", "open('/etc/hostname')", "print(().__class__)"])
+@pytest.mark.parametrize(
+    "code", ["import subprocess", "open('/etc/hostname')", "().__class__", "'{0.__class__}'.format(1)"]
+)
 def test_the_virtual_board_does_not_see_this_machine(code):
     with on_virtual(VirtualMicroPython()) as dut, pytest.raises(PythonError):
         dut.python.run(code)

@@ -60,7 +60,7 @@ def test_a_board_in_its_bootloader_is_listed():
 
 
 def test_two_at_once_each_come_back_as_themselves():
-    boards = [VirtualPico(serial_number=f"E66{number}") for number in range(2)]
+    boards = [VirtualPico(serial_number=f"E6605838830{number}") for number in range(2)]
     programs = {
         board.usb.serial_number: pico_program(noise(70_000, seed)) for seed, board in enumerate(boards)
     }

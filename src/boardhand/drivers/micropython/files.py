@@ -13,13 +13,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from boardhand import cancel
-from boardhand.drivers.micropython.repl import PythonError, Repl
+from boardhand.drivers.micropython.repl import MAX_OUTPUT_BYTES, PythonError, Repl
 from boardhand.errors import BoardhandError, InvalidArguments, VerifyFailed
 
 MAX_FILE_BYTES = 16 << 20
 MAX_PATH_CHARS = 255
+STEP_S = 10.0
 SLOWEST_BYTES_PER_S = 200
 
+_SUMMARY = (int, int, int)
 _HINTS = {
     ("ENOENT", "Errno 2]", "not found"): "List the folder to see what is there.",
     ("ENOSPC", "OSError: 28", "no space", "No space"): "Make room: the new file must fit beside the old one.",
@@ -57,6 +59,11 @@ def _bhs(p):
 
 _MAKE_FOLDER = "try:_bho.mkdir({!r})\nexcept OSError:pass\n"
 
+_RENAME = """\
+_bho.rename({staged!r},{path!r})
+if hasattr(_bho,'sync'):_bho.sync()
+_bhs({path!r})"""
+
 # With no rename, a trial copy shows that there is room before the old file is given up.
 _COPY_OVER = """\
 def _bhw(p):
@@ -74,14 +81,14 @@ with open({path!r},'rb') as _bhf:
  while 1:
   _bhw=_bhf.read({chunk_bytes})
   if not _bhw:break
-  print('_bh',{line})"""
+  print('_bh',({chunk},))"""
 
 _LIST = """\
 for _bhw in _bho.listdir({folder}):
  try:_bhs=_bho.stat({prefix!r}+_bhw)
  except AttributeError:_bhs=[0]*6+[_bho.size(_bhw)]
  except OSError:_bhs=[0]*7
- print('_bh',repr((_bhw,_bhs[0],_bhs[6])))"""
+ print('_bh',(_bhw,_bhs[0],_bhs[6]))"""
 
 _FORGET = "del _bho,_bhg,_bhb,_bhf,_bhs,_bhw"
 
@@ -138,15 +145,15 @@ class Files:
     def get(self, path: str) -> bytes:
         check_file(path)
         with self._working(f"read {path}") as board:
-            summary = self._ask(f"{board.checksum_program}\n_bhs({path!r})", timeout_s=120)[0]
+            summary = self._ask_one(f"{board.checksum_program}\n_bhs({path!r})", _SUMMARY, timeout_s=120)
             size = summary[0]
             check_file(path, size)
-            line = "repr(_bhb.b2a_base64(_bhw))" if board.base64 else "repr(_bhw)"
-            program = _READ.format(path=path, chunk_bytes=board.chunk_bytes, line=line)
-            chunks = self._ask(program, _time_for(size), max_bytes=5 * size + (1 << 16))
+            chunk = "_bhb.b2a_base64(_bhw)" if board.base64 else "_bhw"
+            program = _READ.format(path=path, chunk_bytes=board.chunk_bytes, chunk=chunk)
+            answers = self._ask(program, (bytes,), _time_for(size), max_bytes=5 * size + (1 << 16))
             try:
-                data = b"".join(map(base64.b64decode, chunks) if board.base64 else chunks)
-            except (ValueError, TypeError):
+                data = b"".join(base64.b64decode(each) if board.base64 else each for (each,) in answers)
+            except ValueError:
                 raise _garbled() from None
             if board.summary(data) != summary:
                 raise _garbled()
@@ -158,7 +165,9 @@ class Files:
         folder = "" if folder == "." else folder
         prefix = folder and folder.rstrip("/") + "/"
         with self._working(f"list {folder or 'its files'}"):
-            rows = self._ask(_LIST.format(folder=folder and repr(folder), prefix=prefix), timeout_s=60)
+            rows = self._ask(
+                _LIST.format(folder=folder and repr(folder), prefix=prefix), (str, int, int), timeout_s=60
+            )
         entries = [
             Entry(name, 0 if mode & 0x4000 else size, bool(mode & 0x4000)) for name, mode, size in rows
         ]
@@ -166,34 +175,34 @@ class Files:
 
     def _stage(self, board: _Abilities, staged: str, data: bytes, progress: Callable[[int], None]) -> None:
         folders = [staged[:end] for end, char in enumerate(staged) if char == "/" and end and board.rename]
-        self._repl.run("".join(map(_MAKE_FOLDER.format, folders)) + f"_bhf=open({staged!r},'wb')")
+        self._repl.run("".join(map(_MAKE_FOLDER.format, folders)) + f"_bhf=open({staged!r},'wb')", STEP_S)
         for start in range(0, len(data), board.chunk_bytes):
             chunk = data[start : start + board.chunk_bytes]
-            self._repl.run(f"_bhf.write({board.expression(chunk)})")
+            self._repl.run(f"_bhf.write({board.expression(chunk)})", STEP_S)
             progress(len(chunk))
         check = f"_bhf.close()\n{board.checksum_program}\n_bhs({staged!r})"
-        if self._ask(check, _time_for(len(data))) != [board.summary(data)]:
+        if self._ask_one(check, _SUMMARY, _time_for(len(data))) != board.summary(data):
             raise VerifyFailed(
                 "The board did not store what was sent. Its old file is unchanged.",
                 "Check that it has room, and try again.",
             )
 
     def _replace(self, board: _Abilities, staged: str, path: str, data: bytes) -> None:
+        program = (_RENAME if board.rename else _COPY_OVER).format(
+            staged=staged, trial=f"{path}.room~", path=path
+        )
         try:
-            if board.rename:
-                self._repl.run(f"_bho.rename({staged!r},{path!r})\nif hasattr(_bho,'sync'):_bho.sync()")
-                return
-            copied = self._ask(_COPY_OVER.format(staged=staged, trial=f"{path}.room~", path=path), 60)
+            stored = self._ask_one(program, _SUMMARY, _time_for(len(data)))
         except PythonError:
             self._tidy(f"_bho.remove({staged!r})")
             raise
-        if copied != [board.summary(data)]:
-            raise VerifyFailed(f"The board's own copy to {path} went wrong.", "Put the file again.")
+        if stored != board.summary(data):
+            raise VerifyFailed(f"The checked file did not arrive as {path}.", "Put the file again.")
 
     @contextmanager
     def _working(self, job: str) -> Iterator[_Abilities]:
         try:
-            yield _Abilities(*self._ask(_SET_UP)[0])
+            yield _Abilities(*self._ask_one(_SET_UP, (int, bool, bool, bool), STEP_S))
         except PythonError as error:
             cause = error.data["traceback"].strip().rpartition("\n")[2]
             hints = (hint for words, hint in _HINTS.items() if any(word in cause for word in words))
@@ -207,15 +216,23 @@ class Files:
 
     def _tidy(self, code: str) -> None:
         with cancel.cancel_scope(None), suppress(BoardhandError):
-            self._repl.run(code)
+            self._repl.run(code, STEP_S)
 
-    def _ask(self, code: str, timeout_s: float = 10, max_bytes: int = 1 << 22) -> Sequence[Any]:
-        """The values that the code printed. Lines from the board's timers and threads are passed over."""
+    def _ask_one(self, code: str, shape: tuple[type, ...], timeout_s: float) -> Any:
+        for answer in self._ask(code, shape, timeout_s):
+            return answer
+        raise _garbled()
+
+    def _ask(
+        self, code: str, shape: tuple[type, ...], timeout_s: float, max_bytes: int = MAX_OUTPUT_BYTES
+    ) -> Sequence[Any]:
+        """The tuples that the code printed. Lines from the board's timers and threads are passed over."""
         lines = self._repl.run(code, timeout_s, max_bytes).split("\n")
-        try:
-            return [ast.literal_eval(line.partition("_bh ")[2]) for line in lines if "_bh " in line]
-        except (ValueError, SyntaxError):
-            raise _garbled() from None
+        with suppress(ValueError, SyntaxError, TypeError):
+            answers = [ast.literal_eval(line.partition("_bh ")[2]) for line in lines if "_bh " in line]
+            if all(tuple(map(type, answer)) == shape for answer in answers):
+                return answers
+        raise _garbled()
 
 
 def check_file(path: str, size: int = 0) -> None:
@@ -234,7 +251,7 @@ def _check_path(path: str) -> None:
 
 
 def _time_for(size: int) -> float:
-    return 10 + size / SLOWEST_BYTES_PER_S
+    return STEP_S + size / SLOWEST_BYTES_PER_S
 
 
 def _garbled() -> VerifyFailed:

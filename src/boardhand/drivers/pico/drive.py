@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 
+from boardhand.drivers.native_usb import await_return
 from boardhand.drivers.pico.chips import (
     FLASH_START,
     RAM_START,
@@ -61,6 +62,7 @@ class PicoDriveSession(DriveSession):
     def start(self) -> None:
         if self.can_leave and not self._restarted:
             self._copy([Segment(RAM_START, RESTART_PROGRAM.ljust(PAGE_BYTES, b"\0"))], RP2040_FAMILY)
+            await_return(self._wiring)
 
     def _copy(self, segments: list[Segment], family: int) -> None:
         # The ROM skips blocks that it had from an unfinished copy. A stray block makes it forget that copy.

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from boardhand.drivers.native_usb import poll
+from boardhand.drivers.native_usb import await_return, poll
 from boardhand.drivers.pico.chips import (
     FLASH_START,
     MAX_FLASH_BYTES,
@@ -115,6 +115,8 @@ class PicobootSession:
         else:
             self._picoboot.command(Command.REBOOT2, REBOOT_NORMAL, REBOOT_DELAY_MS, 0, 0)
         poll(lambda: self._wiring.attachment() != self._attachment, timeout_s=1)
+        if not self._updated:
+            await_return(self._wiring)
 
     def _place(self, part: Part) -> list[Write]:
         family = family_for(self._chip, part)

@@ -10,10 +10,13 @@ from boardhand.errors import InvalidArguments
 
 Options = TypeVar("Options", bound=StrictModel)
 
+_OF_THE_PROBE = ("probe", "target", "pack")
+
 
 def read_options(model: type[Options], wiring: Wiring) -> Options:
+    own = {key: value for key, value in wiring.options.items() if key not in _OF_THE_PROBE}
     try:
-        return model.model_validate(dict(wiring.options))
+        return model.model_validate(own)
     except ValidationError as error:
         raise InvalidArguments(
             f"The options of board {wiring.board.name!r}: {explain(error, model)}",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -53,7 +54,10 @@ class Options(StrictModel):
 class Stk500Driver:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
-        self._options = read_options(Options, wiring)
+
+    @cached_property
+    def _options(self) -> Options:
+        return read_options(Options, self._wiring)
 
     def suits(self, firmware: Firmware) -> bool:
         return any(is_avr(part.image) for part in firmware.parts)

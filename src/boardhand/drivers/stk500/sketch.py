@@ -16,7 +16,7 @@ _VECTOR_TABLES = {26: "an ATmega168 or 328", 43: "an ATmega32U4", 57: "an ATmega
 _VECTORS = re.compile(rb"(?:[\x0c\x0d]\x94..|.[\xc0-\xcf]\x00\x00)*", re.DOTALL)
 # avr-libc's start-up code: clear r1 and SREG, then LDI r28 and LDI r29 with the end of RAM.
 _STACK_SETUP = re.compile(rb"\x11\x24\x1f\xbe([\xc0-\xcf][\xe0-\xef])([\xd0-\xdf][\xe0-\xef])\xde\xbf")
-_SPM = b"\xe8\x95"
+SPM = b"\xe8\x95"
 
 
 def is_avr(image: Image) -> bool:
@@ -36,7 +36,7 @@ def lay_out(firmware: Firmware, chip: Chip, flash: range) -> Layout:
             segments = [segment for segment in segments if segment.address not in _OTHER_MEMORIES]
             if len(segments) < len(part.image.segments):
                 notes.append("The file's EEPROM contents, fuses and lock bits were not written.")
-            if start := _bootloader_start(segments, part.image.name, chip, flash):
+            if start := _bootloader_start(segments, part.image.name, chip):
                 segments = _below(start, segments)
                 notes.append(
                     f"The bootloader in the file, at {start:#x}, was left out; the board keeps its own."
@@ -78,16 +78,16 @@ def _count_vectors(image: Image) -> int:
     return table.end() // 4 if table else 0
 
 
-def _bootloader_start(segments: Sequence[Segment], name: str, chip: Chip, flash: range) -> int | None:
+def _bootloader_start(segments: Sequence[Segment], name: str, chip: Chip) -> int | None:
     """A bootloader follows the sketch after a gap, begins a boot section, and programs flash with SPM."""
-    if not segments or not flash.stop < segments[-1].end <= chip.flash_size:
+    if not segments or segments[-1].end > chip.flash_size:
         return None
     whole = bytearray(b"\xff") * chip.flash_size
     for segment in segments:
         whole[segment.address : segment.end] = segment.data
     for start in chip.boot_section_starts:
         after_gap = whole[start - 4 : start] == b"\xff" * 4 and whole[:start].strip(b"\xff")
-        programs = _SPM in whole[start:] or "bootloader" in name.lower()
+        programs = SPM in whole[start:] or "bootloader" in name.lower()
         if after_gap and programs and whole[start : start + 2] != b"\xff\xff":
             return start
     return None

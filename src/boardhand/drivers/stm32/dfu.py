@@ -108,7 +108,7 @@ class Dfu:
         for _ in cancel.slices(_BUSY_S):
             if (status := self.status()).state not in busy:
                 return status
-            cancel.sleep(min(status.wait_s, _BUSY_S))
+            cancel.sleep(min(status.wait_s, _TRANSFER_S))
         raise Timeout("The bootloader stayed busy.", "Reset the board into DFU mode, and flash again.")
 
     def _send(self, request: Request, value: int = 0, data: bytes = b"") -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
 
 from boardhand import cancel
 from boardhand.catalog.strict import StrictModel
+from boardhand.drivers.native_usb import enter_bootloader, poll
 from boardhand.drivers.options import read_options
 from boardhand.drivers.protocols import FlashSession, Wiring
 from boardhand.drivers.stm32.dfu import Dfu
@@ -34,10 +36,8 @@ from boardhand.line import LineSettings
 from boardhand.transports.protocols import Attachment, UsbTransport
 
 _ST_DFU, _ST_SERIAL = (0x0483, 0xDF11), (0x0483, 0x5740)
-_TOUCH_BAUD = 1200
-_ENUMERATION_S = 4.0
+_UDEV_S = 1.0
 _MASS_ERASE_S = 45.0
-_POLL_S = 0.02
 _PRESS_BOOT0 = "Set BOOT0 high (its button or jumper) and reset the board, then try again."
 
 
@@ -52,8 +52,15 @@ class Options(StrictModel):
 class Stm32Driver:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
-        self._options = read_options(Options, wiring)
-        self._pins = Pins(wiring, self._options.reset_line, self._options.boot_line)
+        self._was_waiting = False
+
+    @cached_property
+    def _options(self) -> Options:
+        return read_options(Options, self._wiring)
+
+    @cached_property
+    def _pins(self) -> Pins:
+        return Pins(self._wiring, self._options.reset_line, self._options.boot_line)
 
     def suits(self, firmware: Firmware) -> bool:
         return any(is_stm32(part.image) for part in firmware.parts)
@@ -84,13 +91,18 @@ class Stm32Driver:
             dfuse = self._dfuse(dfu)
             _expect_protection(dfuse)
             dfuse.unprotect()
-        self._await_unprotected()
+        if not poll(self._is_back_unprotected, _MASS_ERASE_S):
+            raise Timeout(
+                "The chip was told to lift read protection, but has not come back readable.",
+                f"Unplug it and plug it in again. {_PRESS_BOOT0}",
+            )
 
     def _session(self, link: Link) -> Stm32Session:
         if link.is_protected():
             raise FlashFailed(
                 "The chip's flash is read-protected, so nothing was erased or written.",
                 "recover_device lifts the protection, which erases the whole chip.",
+                {"read_protected": True},
             )
         target, board = link.identify(), self._wiring.board
         if board.chip and not same_series(board.chip, target.chip):
@@ -99,13 +111,15 @@ class Stm32Driver:
                 "Correct the device's board in boardhand.toml; 'stm32' takes whichever chip answers.",
             )
         target = replace(target, chip=max(target.chip, board.chip or "", key=len))
-        return Stm32Session(link, target, self._pins.start_firmware)
+        return Stm32Session(link, target, self._pins.start_firmware, self._was_waiting)
 
     def _uses_usb(self) -> bool:
         if self._options.interface != "auto":
             return self._options.interface == "dfu"
-        found = self._wiring.attachment()
-        return found is not None and (_in_dfu_mode(found) or (found.vid, found.pid) == _ST_SERIAL)
+        notes = self._wiring.notes  # For when the board is between two enumerations.
+        if found := self._wiring.attachment():
+            notes["on_usb"] = _in_dfu_mode(found) or (found.vid, found.pid) == _ST_SERIAL
+        return bool(notes.get("on_usb"))
 
     def _open_usart(self) -> UsartLink:
         port = self._wiring.serial()
@@ -113,6 +127,7 @@ class Stm32Driver:
         link = UsartLink(Uart(port), self._wiring.booting)
         was_reset = self._pins.enter_bootloader()
         if link.greet():
+            self._was_waiting = not was_reset
             return link
         if not was_reset:
             # Many boards have NRST on DTR. Not sooner: someone may have entered the bootloader by hand.
@@ -131,44 +146,26 @@ class Stm32Driver:
 
     @contextmanager
     def _open_dfu(self) -> Iterator[Dfu]:
-        if not _in_dfu_mode(self._wiring.attachment()) and not self._pins.enter_bootloader():
-            self._touch()
-        with closing(self._await_dfu_mode()) as usb:
+        self._was_waiting = _in_dfu_mode(self._wiring.attachment())
+        found = enter_bootloader(self._wiring, _in_dfu_mode, _PRESS_BOOT0)
+        with closing(self._open_usb(found)) as usb:
             dfu = Dfu(usb)
             dfu.make_idle()
             yield dfu
 
-    def _touch(self) -> None:
-        """Firmware that follows Arduino's convention enters its bootloader when DTR drops at 1200 baud."""
-        with suppress(Disconnected, DeviceNotFound):
-            port = self._wiring.serial()
-            port.set_lines(dtr=True, rts=True)
-            port.configure(LineSettings(_TOUCH_BAUD))
-            port.set_lines(dtr=False, rts=False)
-
-    def _await_dfu_mode(self) -> UsbTransport:
-        failure: Exception = FlashFailed("The board did not enter its USB bootloader.", _PRESS_BOOT0)
-        for wait_s in cancel.slices(_ENUMERATION_S, _POLL_S):
-            if (found := self._wiring.attachment()) and _in_dfu_mode(found):
-                try:
-                    return self._wiring.host.open_usb(found)
-                except (DeviceNotFound, PermissionDenied) as error:  # udev may not have got to it yet.
-                    failure = error
+    def _open_usb(self, found: Attachment) -> UsbTransport:
+        """For a moment after it appears, udev has not yet given a device its permissions."""
+        for wait_s in cancel.slices(_UDEV_S):
+            with suppress(DeviceNotFound, PermissionDenied):
+                return self._wiring.host.open_usb(found)
             cancel.sleep(wait_s)
-        raise failure
+        return self._wiring.host.open_usb(found)
 
-    def _await_unprotected(self) -> None:
-        for wait_s in cancel.slices(_MASS_ERASE_S, 0.1):
-            cancel.sleep(wait_s)
-            found = self._wiring.attachment()
-            if _in_dfu_mode(found):
-                with suppress(Disconnected, DeviceNotFound, FlashFailed, Timeout), self._open_dfu() as dfu:
-                    if not self._dfuse(dfu).is_protected():
-                        return
-        raise Timeout(
-            "The chip was told to lift read protection, but has not come back readable.",
-            f"Unplug it and plug it in again. {_PRESS_BOOT0}",
-        )
+    def _is_back_unprotected(self) -> bool:
+        if _in_dfu_mode(self._wiring.attachment()):
+            with suppress(Disconnected, DeviceNotFound, FlashFailed, Timeout), self._open_dfu() as dfu:
+                return not self._dfuse(dfu).is_protected()
+        return False
 
 
 def _in_dfu_mode(found: Attachment | None) -> bool:

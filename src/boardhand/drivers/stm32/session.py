@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from itertools import groupby
 from typing import TypeVar
@@ -27,17 +26,17 @@ _LARGEST_ZERO_ERASED_SECTOR = 256
 class Stm32Session:
     hashes = False
 
-    def __init__(self, link: Link, target: Target, restart: Callable[[], bool]) -> None:
+    def __init__(self, link: Link, target: Target, restart: Callable[[], bool], was_waiting: bool) -> None:
         self._link = link
         self._target = target
         self._restart = restart
         self._starts = [sector.start for sector in target.sectors]
-        self._readback = ReadBack(self._read_block, link.block_size, link.checksummed)
-        self._shared: set[range] = set()
-        """Sectors with bytes that, once erased, only this process has."""
+        readback = ReadBack(self._read_block, link.block_size, link.checksummed)
         flash = range(self._starts[0], target.sectors[-1].stop)
         self.info = ChipInfo(target.chip, flash, details=target.details)
-        self.holds = self._readback.holds
+        self.read, self.holds = readback.read, readback.holds
+        self.was_waiting = was_waiting
+        """It was in its bootloader before we came, and may need a button to get there again."""
 
     def regions(self) -> Sequence[Region]:
         return ()
@@ -52,19 +51,12 @@ class Stm32Session:
     def sector(self, address: int) -> range:
         return self._target.sectors[self._number(address)]
 
-    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
-        data = self._readback.read(address, size, progress)
-        if data.strip(b"\xff"):
-            self._shared |= {self.sector(address), self.sector(address + size - 1)}
-        return data
-
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
         for write in writes:
             for sector in self._target.sectors[self._number(write.address) : self._number(write.end - 1) + 1]:
                 cancel.checkpoint()
                 data = write.data[sector.start - write.address : sector.stop - write.address]
-                with cancel.cancel_scope(None) if sector in self._shared else nullcontext():
-                    self._replace(sector, data, progress)
+                self._replace(sector, data, progress)
 
     def start(self) -> None:
         """Jumping into an erased flash would lock the chip up, so it then stays in the bootloader."""

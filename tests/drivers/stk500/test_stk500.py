@@ -1,0 +1,213 @@
+"""The driver, through the bench, on our own models of the three bootloaders."""
+
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from boardhand import Bench
+from boardhand.errors import FlashFailed, ImageMismatch, InvalidArguments, VerifyFailed
+from boardhand.line import LineSettings
+from boardhand.virtual.avr import VirtualMega, VirtualUno
+from boardhand.virtual.board import UsbIdentity
+from boardhand.virtual.faults import Fault
+from boardhand.virtual.host import VirtualHost
+from tests.support.faulty_flash import flash_with_fault
+from tests.support.images import cortex_m_binary, elf, esp_app, intel_hex, noise
+
+CH340 = UsbIdentity(0x1A86, 0x7523)
+BOOTLOADER = b"\x11\x24\xe8\x95" + noise(496, seed=9)
+
+
+def sketch(size=700, vectors=26, seed=0):
+    return b"\x0c\x94\x34\x00" * vectors + noise(size - 4 * vectors, seed)
+
+
+def quick_uno(**options):
+    return VirtualUno(blink_s=0, **options)
+
+
+@pytest.fixture
+def hex_file(tmp_path):
+    def write(pieces):
+        path = tmp_path / "sketch.hex"
+        path.write_bytes(intel_hex(pieces))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def connect(tmp_path):
+    @contextmanager
+    def connect(board, entry=""):
+        config = tmp_path / "boardhand.toml"
+        config.write_text(entry and f"[devices.dut]\nusb_path = '0-1'\n{entry}")
+        with board, Bench.open(config, host=VirtualHost(board)) as bench:
+            yield bench.device()
+
+    return connect
+
+
+@pytest.mark.parametrize(
+    ("make", "vectors", "chip"),
+    [
+        (VirtualUno, 26, "atmega328p"),
+        (lambda: VirtualUno(usb=CH340), 26, "atmega328p"),
+        (lambda: VirtualUno(old_bootloader=True), 26, "atmega328p"),
+        (VirtualMega, 57, "atmega2560"),
+        (lambda: VirtualMega(usb=CH340), 57, "atmega2560"),
+    ],
+    ids=["uno", "uno-clone", "old-nano", "mega", "mega-clone"],
+)
+def test_a_sketch_is_written_and_heard_and_its_page_keeps_the_rest(connect, hex_file, make, vectors, chip):
+    board, image, old = make(), sketch(701, vectors), noise(2048, seed=1)
+    board.flash.load(0, old)
+    with connect(board) as device:
+        result = device.flash(hex_file({0: image}), until="sketch started")
+    assert (result.chip, result.verified) == (chip, True)
+    assert result.as_data()["text"].startswith("sketch started")
+    assert board.flash.read(0, 2048) == image + old[701:]
+    assert board.overruns == 0
+
+
+def test_the_dialect_that_answered_is_tried_first_next_time(connect):
+    board, bauds = VirtualUno(old_bootloader=True, blink_s=0), []
+    with connect(board, "board = 'arduino-nano'") as device:
+        device.flash(sketch(), reset=False)
+        hear = board.on_data
+        board.on_data = lambda data: (bauds.append(board.host_settings.baud), hear(data))
+        device.flash(sketch(seed=1), reset=False)
+    assert set(bauds) == {57600}
+
+
+def test_the_uno_model_overruns_when_greeted_twice_while_it_blinks():
+    with VirtualUno(blink_s=60) as board:
+        port = board.connect(LineSettings())
+        time.sleep(0.1)
+        port.write(b"0 ")
+        assert board.overruns == 0
+        port.write(b"0 ")
+        port.write(b"0 ")
+        assert board.overruns == 3
+
+
+def test_a_small_edit_high_in_a_mega_keeps_the_pages_below(connect, hex_file):
+    board, old = VirtualMega(), noise(0x22000)
+    board.flash.load(0, old)
+    with connect(board) as device:
+        device.flash(hex_file({0x21010: b"edit"}), reset=False)
+    assert board.flash.read(0, len(old)) == old[:0x21010] + b"edit" + old[0x21014:]
+
+
+def test_a_mega_that_cannot_be_reset_is_flashed_twice_in_one_visit(connect):
+    board = VirtualMega(has_modem_lines=False)
+    with connect(board) as device:
+        board.press_reset()
+        device.flash(sketch(vectors=57), reset=False)
+        device.flash(sketch(vectors=57, seed=1), reset=False)
+    assert board.flash.read(0, 700) == sketch(vectors=57, seed=1)
+
+
+@pytest.mark.parametrize("start", [0x7E00, 0x7C00, 0x7800])
+def test_a_hex_with_its_bootloader_flashes_only_the_sketch(connect, hex_file, start):
+    board = quick_uno()
+    before = bytes(board.flash.data)
+    with connect(board) as device:
+        result = device.flash(hex_file({0: sketch(), start: BOOTLOADER, 0x7FFE: b"\4\4"}), reset=False)
+    assert board.flash.data == sketch() + before[700:]
+    assert "left out" in result.summary()
+
+
+def test_a_binary_with_its_bootloader_flashes_only_the_sketch(connect):
+    board = quick_uno()
+    with connect(board) as device:
+        device.flash(sketch().ljust(0x7E00, b"\xff") + BOOTLOADER, reset=False)
+    assert board.flash.programmed_bytes == 768
+
+
+def test_an_elf_s_eeprom_and_fuses_are_left_out(connect, hex_file):
+    board = quick_uno()
+    with connect(board) as device:
+        result = device.flash(hex_file({0: sketch(), 0x810000: b"ee", 0x820000: b"\xff\xde"}), reset=False)
+    assert board.flash.read(0, 700) == sketch()
+    assert "fuses" in result.summary()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (intel_hex({0x2000: cortex_m_binary(0x2000)}), "Cortex-M"),
+        (intel_hex({0: sketch(vectors=57)}), "2560"),
+        (intel_hex({0: sketch(vectors=43)}), "32U4"),
+        (intel_hex({0: sketch(vectors=60) + bytes.fromhex("11241fbecfefd1e2debfcdbf")}), "0x21ff"),
+        (intel_hex({0: sketch(0x7E02)}), "bootloader"),
+        (intel_hex({0x7E00: BOOTLOADER}), "bootloader"),
+        (intel_hex({0: sketch(), 0x7E00: b"a table, not a bootloader"}), "bootloader"),
+        (intel_hex({0: sketch(0x9000)}), "outside"),
+        (elf([(".text", 0, noise(64))], machine="arm"), "arm"),
+        (esp_app(), "esp32c3"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_for_an_uno_is_refused_before_erasing(connect, tmp_path, content, cause):
+    board, path = quick_uno(), tmp_path / "firmware"
+    path.write_bytes(content)
+    with connect(board) as device, pytest.raises(ImageMismatch, match=cause):
+        device.flash(path)
+    assert board.flash.erased_bytes == 0
+
+
+def test_only_a_board_known_to_be_an_uno_gets_its_last_kilobytes(connect):
+    with connect(quick_uno(usb=CH340)) as device, pytest.raises(ImageMismatch, match="arduino-uno"):
+        device.flash(sketch(32256))
+    with connect(quick_uno(usb=CH340), "board = 'arduino-uno'") as device:
+        assert device.flash(sketch(32256), reset=False).verified
+
+
+@pytest.mark.parametrize("signature", [b"\x1e\x94\x06", b"\x1e\x93\x07"])
+def test_a_wrong_signature_is_refused(connect, signature):
+    board = quick_uno(signature=signature)
+    with connect(board) as device, pytest.raises(ImageMismatch, match="signature"):
+        device.flash(sketch())
+    assert board.flash.erased_bytes == 0
+
+
+def test_a_port_without_dtr_says_to_press_reset(connect):
+    with connect(quick_uno(has_modem_lines=False)) as device:
+        with pytest.raises(FlashFailed, match="reset button"):
+            device.flash(sketch())
+        assert device.reset().verdict == "unchecked"
+
+
+def test_reset_restarts_the_sketch(connect):
+    board = quick_uno()
+    board.flash.load(0, sketch())
+    with connect(board) as device:
+        assert device.reset(until="sketch started").verdict == "ok"
+
+
+def test_a_misspelt_option_is_named(connect):
+    entry = "board = 'arduino-uno'\noptions = { flash_buad = 57600 }"
+    with connect(quick_uno(), entry) as device, pytest.raises(InvalidArguments, match="flash_baud"):
+        device.flash(sketch())
+
+
+@pytest.mark.parametrize("fault", [Fault.LOSE_SENT, Fault.CORRUPT_SENT, Fault.CORRUPT_REPLY, Fault.UNPLUG])
+@pytest.mark.parametrize(("make", "vectors"), [(quick_uno, 26), (VirtualMega, 57)], ids=["uno", "mega"])
+def test_a_fault_in_mid_write_spoils_nothing(make, vectors, fault):
+    board, image = make(), sketch(1400, vectors)
+    board.flash.load(0, noise(0x7000, seed=1))
+    wanted = image + board.flash.data[1400:]
+    failure, left = flash_with_fault(board, image, 14, fault, 0.5)
+    assert left == wanted or (failure and left[1400:] == wanted[1400:])
+    assert board.flash.data == wanted
+
+
+def test_a_page_that_went_to_a_damaged_address_is_never_called_a_success(connect):
+    board = quick_uno()
+    hear, loads = board.on_data, iter([b"U\x40\x10 "])
+    board.on_data = lambda data: hear(next(loads, data) if data == b"U\x40\x00 " else data)
+    with connect(board) as device, pytest.raises(VerifyFailed, match="another page"):
+        device.flash(sketch())
+    assert board.flash.read(0x2080, 128) == board.flash.read(0x80, 128) == sketch()[0x80:0x100]

@@ -15,6 +15,7 @@ from boardhand.errors import BoardhandError, Disconnected, FlashFailed, ImageMis
 from boardhand.images.esptool_lib import esptool
 from boardhand.virtual import Fault
 from boardhand.virtual.esp import VirtualEsp32C3
+from boardhand.virtual.esp.loader import Command
 from boardhand.virtual.esp.rom import RomLoader
 from boardhand.virtual.serve import serve
 from tests.support.images import KB, esp_app, esp_idf_build
@@ -250,7 +251,7 @@ def test_a_pulled_cable_is_no_success_and_the_next_flash_recovers(plug, build):
     assert_runs(board, dut.flash(build, until="ready"))
 
 
-@pytest.mark.parametrize("exchange", [0, 30, 200])
+@pytest.mark.parametrize("exchange", [0, 30, 100])
 def test_a_cancel_is_no_success_and_the_next_flash_recovers(plug, build, exchange):
     board, dut = plug()
     stop = threading.Event()
@@ -278,3 +279,18 @@ def test_one_fault_is_never_a_false_success(plug, tmp_path, fault):
     assert board.faults.fired == 1
     assert_runs(board, result)
     assert board.flash.read(0x9000, 8) == b"settings"
+
+
+@pytest.mark.parametrize(
+    "command", [Command.CHANGE_BAUDRATE, Command.SPI_ATTACH, Command.SPI_FLASH_MD5, Command.READ_FLASH_SLOW]
+)
+def test_a_rom_that_refuses_a_shortcut_is_flashed_the_plain_way(plug, tmp_path, build, monkeypatch, command):
+    handle = RomLoader.handle
+
+    def refuse(rom, frame, started_at):
+        handle(rom, frame + b"\0" * (frame[1] == command), started_at)
+
+    monkeypatch.setattr(RomLoader, "handle", refuse)
+    board, dut = plug(make=Watched, firmware=esp_idf_build(tmp_path / "old"))
+    assert_runs(board, dut.flash(build, until="ready"))
+    assert set(board.bulk_bauds) == {2_000_000}

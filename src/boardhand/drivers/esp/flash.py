@@ -13,15 +13,15 @@ from boardhand.drivers.esp.link import Link
 from boardhand.drivers.esp.port import LinkFault
 from boardhand.drivers.protocols import Write
 from boardhand.errors import VerifyFailed
+from boardhand.images.esp import SECTOR_SIZE
 
-SECTOR_SIZE = 0x1000
 BLOCK_SIZE = 0x10000
 BLANK = b"\xff"
 
 Progress = Callable[[int], None]
 
 _STEP_SIZE = 4 * BLOCK_SIZE
-"""The most that one read or erase covers, and so the most that a fault costs."""
+"""How much is erased between two reports of progress, and how much written proves a rate."""
 _MAX_ROM_READ = 256
 """The ROM reads 64 bytes at a time. Past this it is quicker to send the stub."""
 _STUB_BUFFER_SIZE = 0x8000
@@ -51,11 +51,14 @@ class Flash:
 
         def read(loader: Loader) -> bytes:
             try:
-                return b"" if self._link.ready else loader.read_flash(address, _MAX_ROM_READ)
+                return b"" if loader.IS_STUB else loader.read_flash(address, _MAX_ROM_READ)
             except FatalError:
                 return b""
 
         return self._link.run(read, needs_stub=False)
+
+    def trust_rom(self) -> None:
+        self._link.rom_sees_flash = True
 
     def holds(self, address: int, data: bytes) -> bool:
         link = self._link
@@ -67,7 +70,7 @@ class Flash:
             if link.rom_sees_flash:
                 return link.run(matches, needs_stub=False)
             if not _is_uniform(data) and link.run(matches, needs_stub=False):
-                link.rom_sees_flash = True
+                self.trust_rom()
                 return True
         if whole_words or link.run(lambda loader: loader.IS_STUB):
             return link.run(matches)
@@ -82,7 +85,7 @@ class Flash:
             chunks.append(self._link.run(read, needs_stub=not rom_will_do))
             progress(len(chunks[-1]))
             if len(chunks[-1]) == BLOCK_SIZE:
-                self._link.made_progress()
+                self._link.speed.proved()
         return b"".join(chunks)
 
     def _read(self, loader: Loader, address: int, size: int) -> bytes:

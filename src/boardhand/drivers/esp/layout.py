@@ -6,10 +6,11 @@ from dataclasses import replace
 from boardhand.drivers.esp import otadata
 from boardhand.drivers.esp.checks import check_family, check_placement, check_security
 from boardhand.drivers.esp.chip import Chip
-from boardhand.drivers.esp.flash import BLANK, SECTOR_SIZE, Flash
+from boardhand.drivers.esp.flash import BLANK, Flash
 from boardhand.drivers.esp.placing import Piece, Placement, main_app, place
 from boardhand.drivers.esp.table import Table, region_of
 from boardhand.drivers.protocols import Layout, Region, Write
+from boardhand.images.esp import SECTOR_SIZE
 from boardhand.images.model import Firmware
 
 _ENCRYPTION_BLOCK = 32

@@ -7,7 +7,7 @@ fault the chip is connected anew and the step is run again, so steps must be saf
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from boardhand import cancel
 from boardhand.drivers.esp.handshake import FatalError, Loader, adopt, chip_name, detect_chip, find_bootloader
@@ -43,62 +43,60 @@ class Link:
         self.flash_size: int | None = None
         self.rom_sees_flash = False
         """Set once the ROM has shown real content. Until then its zeros or 0xFFs prove nothing."""
-        self._ready = False
+        self.ready = False
+        """Whether the chip is set up for writing: in the stub, unless it can run none."""
+        self._takes_shortcuts = True
         self._reset_works = False
-        self._raised_in_rom = False
+        self._raised_in: Literal["rom", "stub"] | None = None
+        """Where the rate was raised. Once the stub runs, the ROM's part in it is proven."""
         self._faults = 0
 
-    @property
-    def ready(self) -> bool:
-        """Whether the chip is set up for writing: in the stub, unless it can run none."""
-        return self.loader is not None and self._ready
-
     def run(self, step: Callable[[Loader], T], *, needs_stub: bool = True) -> T:
+        self._faults = 0
         while True:
             try:
                 with self.port.waiting(_SETUP_TIMEOUT_S):
                     if self.loader is None:
                         self._connect()
-                    if needs_stub and not self._ready:
+                    if not self.ready and (needs_stub or not self._takes_shortcuts):
                         self._get_ready()
-                self._raised_in_rom = False
                 return step(self.loader)
             except FAULTS as fault:
-                self._count(fault)
                 self.loader = None
-                needs_stub = needs_stub or self._faults > 1
+                self._count(fault)
 
     def made_progress(self) -> None:
         self._faults = 0
         self.speed.proved()
 
     def _count(self, fault: Exception) -> None:
+        self._takes_shortcuts = False
         self._faults += 1
         if self._faults >= _MAX_FAULTS:
             raise FlashFailed(
                 f"The bootloader keeps failing, last with: {str(fault).splitlines()[0].rstrip('.')}.",
                 "Try a shorter cable and a stronger supply, then flash again.",
             ) from fault
-        if self.port.baudrate != ROM_BAUD:
-            self.speed.failed(in_rom=self._raised_in_rom)
+        if self._raised_in or self.port.baudrate != ROM_BAUD:
+            self.speed.failed(in_rom=self._raised_in == "rom")
 
     def _connect(self) -> None:
-        self._ready = self._raised_in_rom = False
+        self.ready = False
+        self._raised_in = None
         found = find_bootloader(self.port, self.lines)
-        self._reset_works |= (
-            self.lines.can_reset and bool(self.port.heard_text) and not found.sync_stub_detected
-        )
+        if self.lines.can_reset and self.port.heard_text and not found.sync_stub_detected:
+            self._reset_works = True
         expected = self._wiring.board.chip or self._wiring.notes.get("esp_chip")
         loader = self.loader = detect_chip(found, self.port, expected)
         if loader.secure_download_mode:
-            self._ready = True
+            self.ready = True
         elif loader.IS_STUB or chip_name(loader) == "esp8266":
             self._get_ready()
         else:
             if self.speed.in_rom and self._reset_works and chip_name(loader) not in _STUB_FIRST:
-                self._raised_in_rom = True
                 self._raise_baud()
-            self._attach_in_rom()
+            if self._takes_shortcuts:
+                self._attach_in_rom()
 
     def _attach_in_rom(self) -> None:
         """The least that lets the ROM read: some fifty exchanges fewer than esptool's `attach_flash`."""
@@ -110,19 +108,19 @@ class Link:
         self._set_flash_size()
 
     def _get_ready(self) -> None:
-        self._raised_in_rom = not self.loader.IS_STUB and self.port.baudrate != ROM_BAUD
         if not self.loader.IS_STUB:
             self.loader = adopt(esptool().run_stub(self.loader), self.port)
-        self._raised_in_rom = False
+        if self._raised_in:
+            self._raised_in = "stub"
         self._raise_baud()
-        if self.rom_sees_flash:
+        if self.rom_sees_flash and self._takes_shortcuts:
             for command in _FLASH_RESET:  # Firmware may have left the flash in a mode that the ROM lacks.
                 self.loader.run_spiflash_command(command)
             cancel.sleep(0.001)
         else:
             esptool().attach_flash(self.loader)
         self._set_flash_size()
-        self._ready = True
+        self.ready = True
 
     def _set_flash_size(self) -> None:
         if self.flash_size is None:
@@ -133,6 +131,7 @@ class Link:
     def _raise_baud(self) -> None:
         baud = self._usable_baud()
         if baud != self.port.baudrate:
+            self._raised_in = "stub" if self.loader.IS_STUB else "rom"
             with self.port.waiting(_PROBE_TIMEOUT_S):
                 self.loader.change_baud(baud)
                 self.loader.read_reg(self.loader.SPI_REG_BASE)

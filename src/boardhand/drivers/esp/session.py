@@ -9,17 +9,17 @@ from pydantic import Field, ValidationError
 from boardhand import cancel
 from boardhand.catalog.strict import StrictModel, explain
 from boardhand.drivers.esp.chip import Chip, identify
-from boardhand.drivers.esp.flash import BLOCK_SIZE, SECTOR_SIZE, Flash
+from boardhand.drivers.esp.flash import BLOCK_SIZE, Flash
 from boardhand.drivers.esp.layout import lay_out
 from boardhand.drivers.esp.leaving import start_firmware
 from boardhand.drivers.esp.link import Link
 from boardhand.drivers.esp.port import ROM_BAUD
 from boardhand.drivers.esp.speed import BAUDS
-from boardhand.drivers.esp.table import Table, search_table, table_in
+from boardhand.drivers.esp.table import Table, read_table
 from boardhand.drivers.protocols import Layout, Region, Wiring, Write
 from boardhand.errors import ImageMismatch, InvalidArguments, Unsupported
+from boardhand.images.esp import SECTOR_SIZE
 from boardhand.images.model import Firmware
-from boardhand.images.partitions import DEFAULT_TABLE_OFFSET
 
 _SECURE_DOWNLOAD = (
     "This chip is in secure download mode, where its flash can be neither read nor verified.",
@@ -74,10 +74,7 @@ class EspSession:
     def _table(self) -> Table | None:
         if self._chip.security.encryption or self._chip.security.secure_download:
             return None
-        if table := table_in(self._flash.glimpse(DEFAULT_TABLE_OFFSET), DEFAULT_TABLE_OFFSET):
-            self._link.rom_sees_flash = True
-            return table
-        return search_table(self._flash.read, self._chip.name)
+        return read_table(self._flash, self._chip.name)
 
     def regions(self) -> Sequence[Region]:
         return self._table.regions(self._chip.name) if self._table else ()

@@ -1,9 +1,9 @@
 """A partition table with its place in the flash. Spec: "Partition Tables" in the ESP-IDF guide."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from boardhand.drivers.esp.flash import BLANK, Flash
 from boardhand.drivers.protocols import Region
 from boardhand.errors import ImageInvalid
 from boardhand.images.esp import SECTOR_SIZE, bootloader_offset
@@ -15,7 +15,7 @@ from boardhand.images.partitions import (
     parse_partition_table,
 )
 
-_LAST_TABLE_OFFSET = 0x20000
+_TABLES_END = 0x21000
 _EXPENDABLE = ("ota", "phy", "coredump")
 
 
@@ -66,11 +66,19 @@ def table_in(data: bytes, address: int) -> Table | None:
         return None
 
 
-def search_table(read: Callable[[int, int], bytes], chip: str) -> Table | None:
+def read_table(flash: Flash, chip: str) -> Table | None:
     """The first table after the bootloader, looking in the usual place first."""
-    later = range(DEFAULT_TABLE_OFFSET, _LAST_TABLE_OFFSET + 1, SECTOR_SIZE)
-    earlier = range(bootloader_offset(chip) + 3 * SECTOR_SIZE, DEFAULT_TABLE_OFFSET, SECTOR_SIZE)
-    for address in (*later, *earlier):
-        if is_partition_table(read(address, 32)) and (table := table_in(read(address, TABLE_SIZE), address)):
+    if table := table_in(flash.glimpse(DEFAULT_TABLE_OFFSET), DEFAULT_TABLE_OFFSET):
+        flash.trust_rom()
+        return table
+    start = bootloader_offset(chip)
+    if all(flash.holds(start, BLANK * size) for size in (SECTOR_SIZE, _TABLES_END - start)):
+        return None  # A new board, known by two hashes instead of thirty reads.
+    for address in (
+        *range(DEFAULT_TABLE_OFFSET, _TABLES_END, SECTOR_SIZE),
+        *range(start + SECTOR_SIZE, DEFAULT_TABLE_OFFSET, SECTOR_SIZE),
+    ):
+        found = is_partition_table(flash.read(address, 32))
+        if found and (table := table_in(flash.read(address, TABLE_SIZE), address)):
             return table
     return None

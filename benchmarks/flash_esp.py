@@ -1,0 +1,148 @@
+"""esptool and boardhand flash the timed virtual ESP32-C3 in turns. All times are modelled.
+
+Run from the checkout, on Linux with a C compiler: python -m benchmarks.flash_esp [APP EDITED SHIFTED]
+
+Each flasher has a process of its own with its imports done, and reaches the board through a pty with
+modem lines. A time runs from the call to the app's first line, and for boardhand on until it returns.
+"""
+
+import argparse
+import contextlib
+import io
+import multiprocessing
+import os
+import random
+import tempfile
+import threading
+import time
+import zlib
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+from boardhand.virtual.esp import VirtualEsp32C3
+from tests.support import modem_lines
+from tests.support.images import MB, esp_app, esp_idf_build
+
+APP_SIZE = 1_190_000
+BEST_BAUD = 2_000_000
+BOARDS_AT_ONCE = 8
+TABLE = (("nvs", "data", "nvs", 0x9000, 0x6000), ("factory", "app", "factory", 0x10000, 3 * MB))
+FILES = {0: "bootloader/bootloader.bin", 0x8000: "partition_table/partition-table.bin", 0x10000: "app.bin"}
+
+
+def code_like(seed: int) -> bytes:
+    """Words from a skewed vocabulary, which deflate to about 60% as firmware does."""
+    chance = random.Random(seed)
+    words = [chance.randbytes(4) for _ in range(7_000)]
+    weights = [1 / (rank + 8) for rank in range(len(words))]
+    return b"".join(chance.choices(words, weights, k=APP_SIZE // 4))
+
+
+def generated_apps() -> list[bytes]:
+    """An app, the same with two constants changed, and the same with its code moved."""
+    code = code_like(1)
+    edited = code[:300_000] + b"edit" + code[300_004:800_000] + b"edit" + code[800_004:]
+    shifted = edited[:20_000] + bytes(range(64)) + edited[20_000:]
+    return [esp_app(payload=each, version=str(n)) for n, each in enumerate([code, edited, shifted])]
+
+
+def with_esptool(port: str, build: Path, baud: int, options: list[str]) -> tuple[float, float]:
+    import esptool
+
+    files = [text for address, name in FILES.items() for text in (hex(address), str(build / name))]
+    began = time.monotonic()
+    with contextlib.redirect_stdout(io.StringIO()):
+        esptool.main(["-c", "esp32c3", "-p", port, "-b", str(baud), "write-flash", *files, *options])
+    return began, began
+
+
+def with_boardhand(ports: list[str], build: Path) -> tuple[float, float]:
+    import boardhand.drivers.esp.session  # noqa: F401
+    from boardhand.bench import Bench
+
+    config = build.parent / "boardhand.toml"
+    config.write_text(
+        "".join(f'[devices.d{n}]\nboard = "esp32c3"\nport = "{port}"\n' for n, port in enumerate(ports))
+    )
+    with Bench.open(config) as bench, ThreadPoolExecutor(len(ports)) as threads:
+        began = time.monotonic()
+        flashes = threads.map(lambda n: bench.device(f"d{n}").flash(build, until="ready"), range(len(ports)))
+        assert all(result.verified for result in flashes)
+        return began, time.monotonic()
+
+
+class Rig:
+    """A board that already runs something else, and notes when its app speaks."""
+
+    def __init__(self, stack: contextlib.ExitStack, old_build: Path) -> None:
+        self.spoke = threading.Event()
+        self.board = stack.enter_context(VirtualEsp32C3(firmware=old_build, app=self._app, timing=True))
+        self.port = stack.enter_context(modem_lines.serve(self.board))
+
+    def _app(self, console) -> None:
+        console.write("ready\n")
+        self.first_line_at = time.monotonic()
+        self.spoke.set()
+
+    def seconds(self, worker: ProcessPoolExecutor, build: Path, *call) -> float:
+        self.spoke.clear()
+        began, returned = worker.submit(*call).result()
+        app = (build / "app.bin").read_bytes()
+        assert self.spoke.wait(5) and self.board.flash.read(0x10000, len(app)) == app
+        return max(returned, self.first_line_at) - began
+
+
+def report(work: str, peer: str, peer_s: float, our_s: float, target: str) -> None:
+    print(f"{work:24} {peer:26} {peer_s:6.2f} s {our_s:6.2f} s {peer_s / our_s:6.2f}x  {target}", flush=True)
+
+
+def compare(stack: contextlib.ExitStack, old: Path, first: Path, edited: Path, shifted: Path) -> None:
+    spawn = multiprocessing.get_context("spawn")
+    theirs, ours = (stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(2))
+
+    def esptool_s(rig: Rig, build: Path, baud: int = BEST_BAUD, *options: str) -> float:
+        return rig.seconds(theirs, build, with_esptool, rig.port, build, baud, list(options))
+
+    def boardhand_s(rigs: list[Rig], build: Path) -> float:
+        return rigs[0].seconds(ours, build, with_boardhand, [rig.port for rig in rigs], build)
+
+    def diff_with(before: Path) -> list[str]:
+        return ["--diff-with", *(str(before / name) for name in FILES.values())]
+
+    warm_up, slow, fast, mine = (Rig(stack, old) for _ in range(4))
+    esptool_s(warm_up, old, BEST_BAUD, "--skip-flashed")
+    boardhand_s([warm_up], old)
+
+    print(f"{'':24} {'peer':26} {'peer':>8} {'ours':>8} {'ratio':>7}  target")
+    one_s = boardhand_s([mine], first)
+    report("First flash", "esptool at 460800", esptool_s(slow, first, 460_800), one_s, "2.3x")
+    report("First flash", f"esptool at {BEST_BAUD}", esptool_s(fast, first), one_s, "1.1x")
+    for work, build, options, target in (
+        ("Reflash, unchanged", first, ["--skip-flashed"], "1.6x"),
+        ("Reflash, same-size edit", edited, diff_with(first), "1.6x"),
+        ("Reflash, shifted code", shifted, diff_with(edited), "1.1x"),
+    ):
+        peer_s = esptool_s(fast, build, BEST_BAUD, *options)
+        report(work, f"the same, {options[0]}", peer_s, boardhand_s([mine], build), target)
+    many_s = boardhand_s([Rig(stack, old) for _ in range(BOARDS_AT_ONCE)], first)
+    print(f"{BOARDS_AT_ONCE} boards at once take {many_s / one_s:.2f}x the time of one; the target is 1.25x.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("apps", nargs="*", type=Path, help="three real ESP32-C3 apps: first, edited, shifted")
+    paths = parser.parse_args().apps
+    if len(paths) not in (0, 3):
+        parser.error("give three apps, or none")
+    apps = [path.read_bytes() for path in paths] or generated_apps()
+    deflated = len(zlib.compress(apps[0])) / len(apps[0])
+    print(f"The app has {len(apps[0]):,} bytes and deflates to {deflated:.0%}.")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ.update(modem_lines.environment(), BOARDHAND_STATE_DIR=str(folder), BOARDHAND_SERVICE="off")
+        apps.insert(0, esp_app(payload=code_like(0)))
+        compare(stack, *(esp_idf_build(folder / str(n), app=app, rows=TABLE) for n, app in enumerate(apps)))
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,8 @@ from boardhand import cancel
 from boardhand.drivers.micropython import Repl
 from boardhand.drivers.protocols import Wiring
 from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, FlashFailed, Timeout
-from boardhand.transports.protocols import Attachment
+from boardhand.line import LineSettings
+from boardhand.transports.protocols import Attachment, SerialTransport
 
 T = TypeVar("T")
 
@@ -90,23 +91,33 @@ def _by_console(wiring: Wiring, running: Attachment) -> bool:
     def has_left() -> bool:
         return bool(poll(lambda: wiring.attachment() != running, LEAVE_S))
 
-    if not running.ports:
-        return False
-    port, settings = wiring.serial(wait_s=LEAVE_S), wiring.settings
+    # The first port that we are lent may be a dead one, from before a restart a moment ago.
+    for _ in range(2 if running.ports else 0):
+        try:
+            port = wiring.serial(wait_s=LEAVE_S)
+            _touch(port, wiring.settings)
+            return has_left() or (_ask_micropython(port, wiring.settings) and has_left())
+        except Disconnected:
+            if has_left():
+                return True
+    return False
+
+
+def _touch(port: SerialTransport, settings: LineSettings) -> None:
+    """The Pico SDK obeys the speed itself; the other cores, DTR falling at that speed."""
+    port.set_lines(dtr=True, rts=settings.rts)
+    port.configure(replace(settings, baud=TOUCH_BAUD))
+    port.set_lines(dtr=False, rts=settings.rts)
+
+
+def _ask_micropython(port: SerialTransport, settings: LineSettings) -> bool:
+    """Most of its builds ignore the touch. False when there is no prompt."""
+    port.configure(settings)
+    port.set_lines(dtr=settings.dtr, rts=settings.rts)
+    repl = Repl(port)
     try:
-        # The Pico SDK obeys the speed itself; the other cores, DTR falling at that speed.
-        port.set_lines(dtr=True, rts=settings.rts)
-        port.configure(replace(settings, baud=TOUCH_BAUD))
-        port.set_lines(dtr=False, rts=settings.rts)
-        if has_left():
-            return True
-        port.configure(settings)
-        port.set_lines(dtr=settings.dtr, rts=settings.rts)
-        with suppress(Timeout):  # Most builds of MicroPython ignore the touch.
-            repl = Repl(port)
-            repl.enter(timeout_s=1)
-            repl.start("import machine;machine.bootloader()")
-            return has_left()
-    except Disconnected:
-        return True
-    return wiring.attachment() != running
+        repl.enter(timeout_s=1)
+        repl.start("import machine;machine.bootloader()")
+    except Timeout:
+        return False
+    return True

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from boardhand.drivers.native_usb import ENUMERATE_S, await_return, enter_bootloader, poll, reset_by_wire
+from boardhand.drivers.native_usb import await_return, enter_bootloader, poll, reset_by_wire
 from boardhand.drivers.protocols import ChipInfo, FlashSession, Layout, Wiring, Write
 from boardhand.drivers.uf2_drive import (
     MOUNT_HINT,
@@ -55,7 +55,11 @@ class Uf2Driver:
 
     @contextmanager
     def open_flash(self) -> Iterator[FlashSession]:
-        yield _Session(self._wiring, *_reach_drive(self._wiring))
+        before = self._wiring.attachment()
+        attachment, drive, about = _reach_drive(self._wiring)
+        session = _Session(self._wiring, attachment, drive, about)
+        session.was_waiting = attachment == before
+        yield session
 
     def reset(self) -> None:
         if not reset_by_wire(self._wiring):
@@ -99,12 +103,6 @@ class _Session(DriveSession):
             writes += [Write(part.image.name, each.address, each.data, opaque=True) for each in segments]
         self._spare_softdevice(min(write.address for write in writes))
         return Layout(writes, notes=notes)
-
-    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
-        if self._restarted:  # To check an erase, go back in.
-            poll(self._wiring.attachment, ENUMERATE_S)
-            self._use(_reach_drive(self._wiring)[1])
-        return super().read(address, size, progress)
 
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
         if writes:

@@ -7,6 +7,7 @@ it has counted them all. That restart is the only confirmation there is.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from boardhand.drivers.native_usb import poll
 from boardhand.drivers.protocols import ChipInfo, Region, Wiring, Write
@@ -53,12 +54,15 @@ class DriveSession:
     """What flashing by drive shares. A family adds `lay_out`, `write` and `start`."""
 
     hashes = False
+    was_waiting = False
 
     def __init__(self, wiring: Wiring, drive: Drive, info: ChipInfo, sector_bytes: int) -> None:
         self.info = info
         self._wiring = wiring
         self._sector_bytes = sector_bytes
-        self._use(drive)
+        self._drive = drive
+        self._attachment = wiring.attachment()
+        self._restarted = False
 
     def regions(self) -> Sequence[Region]:
         return ()
@@ -79,12 +83,6 @@ class DriveSession:
     def holds(self, address: int, data: bytes) -> bool:
         return self.read(address, len(data), lambda _: None) == data
 
-    def _use(self, drive: Drive) -> None:
-        self._drive = drive
-        self._attachment = self._wiring.attachment()
-        self._current: Sequence[Segment] | None = None
-        self._restarted = False
-
     def _whole_sectors(self, writes: Iterable[Write]) -> list[Segment]:
         """The bootloader erases by the sector, so the rest of each is sent too, where the drive shows it."""
         sectors: dict[int, bytearray] = {}
@@ -101,14 +99,13 @@ class DriveSession:
         return [Segment(start, bytes(data)) for start, data in sorted(sectors.items())]
 
     def _current_bytes(self, address: int, size: int) -> bytes | None:
-        if self._current is None:
-            self._current = self._read_current()
         for segment in self._current:
             if segment.address <= address and address + size <= segment.end:
                 return segment.data[address - segment.address : address - segment.address + size]
         return None
 
-    def _read_current(self) -> Sequence[Segment]:
+    @cached_property
+    def _current(self) -> Sequence[Segment]:
         data = self._drive.read_file("CURRENT.UF2")
         try:
             return read_uf2(data).segments if data else ()

@@ -212,6 +212,13 @@ def test_micropython_is_asked_through_its_repl(plug, monkeypatch):
     assert plug(board).flash(pico_program(b"new"), until="ready").verified
 
 
+def test_a_dry_run_leaves_a_board_in_the_bootloader_that_a_person_put_there(plug):
+    board = VirtualPico()
+    board.enter_bootloader(after_s=0)
+    plug(board).flash(pico_program(b"new"), dry_run=True)
+    assert board.in_bootloader
+
+
 @both_chips
 def test_reset_writes_nothing(plug, chip):
     board = VirtualPico(chip)

@@ -81,7 +81,9 @@ with open({path!r},'rb') as _bhf:
  while 1:
   _bhw=_bhf.read({chunk_bytes})
   if not _bhw:break
-  print('_bh',({chunk},))"""
+  print('_bh',{answer})"""
+
+_SHORTER_FORM = "(1,_bhb.b2a_base64(_bhw))if len(repr(_bhw))>len(_bhw)*4//3 else(0,_bhw)"
 
 _LIST = """\
 for _bhw in _bho.listdir({folder}):
@@ -148,11 +150,11 @@ class Files:
             summary = self._ask_one(f"{board.checksum_program}\n_bhs({path!r})", _SUMMARY, timeout_s=120)
             size = summary[0]
             check_file(path, size)
-            chunk = "_bhb.b2a_base64(_bhw)" if board.base64 else "_bhw"
-            program = _READ.format(path=path, chunk_bytes=board.chunk_bytes, chunk=chunk)
-            answers = self._ask(program, (bytes,), _time_for(size), max_bytes=5 * size + (1 << 16))
+            answer = _SHORTER_FORM if board.base64 else "(0,_bhw)"
+            program = _READ.format(path=path, chunk_bytes=board.chunk_bytes, answer=answer)
+            answers = self._ask(program, (int, bytes), _time_for(size), max_bytes=5 * size + (1 << 16))
             try:
-                data = b"".join(base64.b64decode(each) if board.base64 else each for (each,) in answers)
+                data = b"".join(base64.b64decode(each) if coded else each for coded, each in answers)
             except ValueError:
                 raise _garbled() from None
             if board.summary(data) != summary:

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from boardhand.catalog.strict import StrictModel, explain
+from boardhand.catalog.strict import StrictModel
 from boardhand.drivers.micropython import MicroPythonDriver
 from boardhand.drivers.native_usb import enter_bootloader, poll, reset_by_wire
+from boardhand.drivers.options import read_options
 from boardhand.drivers.pico.chips import CHIPS, MAX_FLASH_BYTES, SECTOR_BYTES, VENDOR_ID
 from boardhand.drivers.pico.drive import PicoDriveSession
 from boardhand.drivers.pico.picoboot import Picoboot
 from boardhand.drivers.pico.session import PicobootSession
 from boardhand.drivers.protocols import FlashSession, Wiring
 from boardhand.drivers.uf2_drive import MOUNT_HINT, MOUNT_S, find_drive
-from boardhand.errors import BoardhandError, DeviceBusy, InvalidArguments, PermissionDenied, Unsupported
+from boardhand.errors import BoardhandError, DeviceBusy, PermissionDenied, Unsupported
 from boardhand.images.model import Firmware
 from boardhand.transports.protocols import Attachment, Drive
 
@@ -30,27 +31,26 @@ class PicoDriver:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
         self._refusal: BoardhandError | None = None
-        try:
-            self._options = _Options.model_validate(wiring.options)
-        except ValidationError as error:
-            raise InvalidArguments(
-                f"options: {explain(error, _Options)}", "Correct the bench file."
-            ) from None
+        self._options = read_options(_Options, wiring)
 
     def suits(self, firmware: Firmware) -> bool:
         return firmware.chip in {chip.name for chip in CHIPS.values()}
 
     @contextmanager
     def open_flash(self) -> Iterator[FlashSession]:
+        before = self._wiring.attachment()
         attachment = enter_bootloader(self._wiring, _is_boot_rom, BY_HAND)
         chip = CHIPS[attachment.pid]
         assumed_bytes = self._options.flash_size or chip.usual_flash_bytes
         with ExitStack() as stack:
-            picoboot, drive = self._connect(attachment, stack)
-            if picoboot:
-                yield PicobootSession(self._wiring, picoboot, chip, assumed_bytes)
-            elif drive:
-                yield PicoDriveSession(self._wiring, drive, chip, assumed_bytes)
+            way = self._connect(attachment, stack)
+            session = (
+                PicobootSession(self._wiring, way, chip, assumed_bytes)
+                if isinstance(way, Picoboot)
+                else PicoDriveSession(self._wiring, way, chip, assumed_bytes)
+            )
+            session.was_waiting = attachment == before
+            yield session
 
     def reset(self) -> None:
         if reset_by_wire(self._wiring):
@@ -64,16 +64,16 @@ class PicoDriver:
                 raise self._refusal
             session.start()
 
-    def _connect(self, attachment: Attachment, stack: ExitStack) -> tuple[Picoboot | None, Drive | None]:
+    def _connect(self, attachment: Attachment, stack: ExitStack) -> Picoboot | Drive:
         """Both are tried until one works: a new device gets its permissions and its mount a little later."""
 
-        def attempt() -> tuple[Picoboot | None, Drive | None] | None:
+        def attempt() -> Picoboot | Drive | None:
             try:
-                return stack.enter_context(closing(Picoboot(self._wiring.host.open_usb(attachment)))), None
+                return stack.enter_context(closing(Picoboot(self._wiring.host.open_usb(attachment))))
             except (PermissionDenied, DeviceBusy, Unsupported) as error:
                 self._refusal = error
             found = find_drive(self._wiring, attachment)
-            return (None, found[0]) if found else None
+            return found[0] if found else None
 
         if way := poll(attempt, MOUNT_S):
             return way

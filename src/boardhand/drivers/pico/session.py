@@ -36,6 +36,7 @@ CALL_FUNCTION = struct.pack("<6H", 0x4806, 0x4684, 0xA001, 0xC80F, 0x4760, 0x46C
 
 class PicobootSession:
     hashes = False
+    was_waiting = False
 
     def __init__(self, wiring: Wiring, picoboot: Picoboot, chip: Chip, assumed_bytes: int) -> None:
         self._wiring = wiring

@@ -1,0 +1,87 @@
+"""The fault that a core is stuck in: Armv7-M Architecture Reference Manual B1.5.6 to B1.5.8, and B3.2."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from boardhand.drivers.probe.link import Link
+
+_CPUID, _ICSR, _CFSR, _DHCSR = 0xE000ED00, 0xE000ED04, 0xE000ED28, 0xE000EDF0
+_HALTED, _LOCKED_UP = 1 << 17, 1 << 19
+_HANDLERS = {3: "HardFault", 4: "MemManage", 5: "BusFault", 6: "UsageFault", 7: "SecureFault"}
+_MAINLINE = 0xF
+_INVSTATE = 1 << 17
+_FROM_THREAD, _ON_PROCESS_STACK = 1 << 3, 1 << 2
+_THUMB, _NEVER_SET = 1 << 24, 0x00C00000
+_FRAME_WORDS = 8
+STACK_WORDS = 128
+
+
+@dataclass(frozen=True)
+class CoreFault:
+    handler: str
+    """`HardFault` and the like, or `lockup` for a fault inside a fault handler."""
+    cfsr: int
+    hfsr: int
+    mmfar: int
+    bfar: int
+    pc: int | None
+    """The instruction that faulted, if its stacked frame was found."""
+    stack_words: tuple[int, ...]
+    """The stacked LR, and the stack above the frame."""
+
+
+def read_fault(link: Link) -> CoreFault | None:
+    """None while the firmware runs, and then it is not halted. A faulted core is, for its registers."""
+    with link.attached() as target:
+        state = target.read32(_DHCSR)
+        handler = "lockup" if state & _LOCKED_UP else _HANDLERS.get(target.read32(_ICSR) & 0x1FF)
+        if handler is None:
+            return None
+        has_status = target.read32(_CPUID) >> 16 & 0xF == _MAINLINE  # A Cortex-M0 or M23 records no cause.
+        cfsr, hfsr, _, mmfar, bfar = target.read_memory_block32(_CFSR, 5) if has_status else [0] * 5
+        lr, msp, psp = _registers(target, was_halted=bool(state & _HALTED))
+    frame = find_frame(lr, _stack(link, msp), _stack(link, psp), thumb=not cfsr & _INVSTATE)
+    if not frame:
+        return CoreFault(handler, cfsr, hfsr, mmfar, bfar, None, ())
+    return CoreFault(handler, cfsr, hfsr, mmfar, bfar, frame[6], (frame[5], *frame[_FRAME_WORDS:]))
+
+
+def find_frame(lr: int, main: Sequence[int], process: Sequence[int], *, thumb: bool = True) -> Sequence[int]:
+    """The stack from the exception's frame upward. The handler may have pushed more, and made calls."""
+    words = [lr, *main]
+    at = next((index for index, word in enumerate(words) if _is_exception_return(word)), None)
+    if at is None:
+        return ()
+    if words[at] & _ON_PROCESS_STACK:
+        return process if len(process) >= _FRAME_WORDS else ()
+    for start in range(at, len(main) - _FRAME_WORDS + 1):
+        pc, xpsr = main[start + 6], main[start + 7]
+        in_thread = xpsr & 0x1FF == 0
+        is_status = bool(xpsr & _THUMB) == thumb and not xpsr & _NEVER_SET
+        if is_status and pc % 2 == 0 and in_thread == bool(words[at] & _FROM_THREAD):
+            return main[start:]
+    return ()
+
+
+def _is_exception_return(word: int) -> bool:
+    return word >> 7 == 0x1FFFFFF and not word & 2 and word & 0x20 != 0
+
+
+def _registers(target: Any, *, was_halted: bool) -> list[int]:
+    target.halt()
+    try:
+        return list(target.read_core_registers_raw(["lr", "msp", "psp"]))
+    finally:
+        if not was_halted:
+            target.resume()
+
+
+def _stack(link: Link, pointer: int) -> list[int]:
+    """As far as it can be read: it may end with the RAM."""
+    words: list[int] = []
+    for address in range(pointer, pointer + 4 * STACK_WORDS, 4) if pointer >> 28 in (1, 2, 3) else ():
+        if (word := link.try_read(address, 4)) is None:
+            break
+        words.append(int.from_bytes(word, "little"))
+    return words

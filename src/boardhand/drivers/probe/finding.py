@@ -1,0 +1,53 @@
+"""Which of the plugged-in probes is a device's own. It is never guessed."""
+
+from typing import Any, Protocol, runtime_checkable
+
+from boardhand.errors import DeviceAmbiguous, DeviceNotFound, Unsupported
+from boardhand.transports.protocols import Attachment, Host
+
+SEGGER_VID = 0x1366
+
+
+@runtime_checkable
+class ProbeHost(Protocol):
+    """A pretend machine, whose probes stand in for those on USB."""
+
+    def debug_probes(self) -> list[Any]: ...
+
+
+def find_probe(host: Host, probe_id: str | None, attachment: Attachment | None) -> Any:
+    """The pyOCD probe with `probe_id`, else the one that is the same USB device as the console."""
+    from pyocd.probe.aggregator import DebugProbeAggregator
+
+    # pyOCD is not given the id: it would take "remote:host" as an order to dial that host.
+    probes = (
+        host.debug_probes()
+        if isinstance(host, ProbeHost)
+        else DebugProbeAggregator.get_all_connected_probes()
+    )
+    wanted = probe_id or (attachment.serial_number if attachment else None)
+    fitting = [probe for probe in probes if _same_id(probe.unique_id, wanted)]
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        raise DeviceAmbiguous(f"{len(fitting)} probes have the id {wanted!r}.", "Unplug all but one.")
+    if any(found.vid == SEGGER_VID and _same_id(found.serial_number, wanted) for found in host.scan()):
+        raise Unsupported(
+            f"Probe {wanted} is a J-Link, and SEGGER's J-Link library was not found or does not see it.",
+            "Install the J-Link Software and Documentation Pack from segger.com/downloads/jlink, "
+            "then replug the probe.",
+        )
+    listed = ", ".join(f'probe = "{probe.unique_id}" ({probe.description})' for probe in probes)
+    raise DeviceNotFound(
+        f"No debug probe has the id {probe_id!r}."
+        if probe_id
+        else "No debug probe was found for this device.",
+        f"Put its probe in its bench entry: {listed}."
+        if probes
+        else "Plug the probe in. If it is, let your user open it: `boardhand doctor` shows how.",
+    )
+
+
+def _same_id(one: str | None, other: str | None) -> bool:
+    """A J-Link's id is its USB serial number without the leading zeros."""
+    return bool(one and other and one.strip().lstrip("0").lower() == other.strip().lstrip("0").lower())

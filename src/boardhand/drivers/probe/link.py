@@ -1,0 +1,266 @@
+"""A pyOCD session that, unlike pyOCD's default one, erases nothing, halts nothing and runs no script."""
+
+import errno
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from boardhand import cancel
+from boardhand.catalog.strict import StrictModel
+from boardhand.drivers.probe.finding import find_probe
+from boardhand.drivers.probe.rtt import Rtt
+from boardhand.errors import (
+    BoardhandError,
+    DeviceBusy,
+    Disconnected,
+    FlashFailed,
+    InvalidArguments,
+    PermissionDenied,
+    Unsupported,
+    missing_extra,
+)
+from boardhand.toolkit.text import did_you_mean
+from boardhand.transports.protocols import Attachment, Host
+
+GENERIC_TARGET = "cortex_m"
+READ_BYTES = 4096
+
+
+class ProbeOptions(StrictModel):
+    probe: str | None = None
+    target: str | None = None
+    pack: str | None = None
+    swd_hz: int = Field(default=4_000_000, ge=1000, le=100_000_000)
+    under_reset: bool = False
+    """Hold NRST while connecting for a flash, for firmware that turns the debug pins off."""
+    rtt_address: int | None = Field(default=None, ge=0, lt=1 << 32)
+
+
+class Locked(FlashFailed):
+    def __init__(self, chip: str) -> None:
+        super().__init__(
+            f"The {chip} is read-protected, so nothing was changed.",
+            "recover_device unlocks it after a person's yes, which erases the whole chip.",
+            {"read_protected": True},
+        )
+
+
+class Link:
+    """The way to one chip. It attaches when first used, and again after `close` or an error."""
+
+    def __init__(
+        self, options: ProbeOptions, host: Host, attachment: Callable[[], Attachment | None]
+    ) -> None:
+        self.options = options
+        self.rtt: Rtt | None = None
+        """Set where RTT is the console."""
+        self._host = host
+        self._attachment = attachment
+        self._session: Any = None
+
+    @property
+    def is_attached(self) -> bool:
+        return self._session is not None
+
+    @property
+    def chip(self) -> str:
+        return str(self._session.board.target_type)
+
+    @contextmanager
+    def attached(self, **overrides: Any) -> Iterator[Any]:
+        """pyOCD's target, with its errors turned into ours. `overrides` are options for a fresh session."""
+        _prepare_pyocd()
+        from pyocd.core import exceptions
+
+        try:
+            if overrides or self._session is None:
+                self.close()
+                self._attach(overrides)
+            yield self._session.target
+        except (exceptions.Error, OSError) as error:
+            self.close()
+            raise _translated(error) from None
+
+    def close(self) -> None:
+        """Free the probe, and leave the core as it is: running or halted."""
+        session, self._session = self._session, None
+        if session is None:
+            return
+        from pyocd.core import exceptions
+
+        with suppress(exceptions.Error, OSError):
+            session.options["resume_on_disconnect"] = session.is_open and not any(
+                core.is_halted() for core in session.target.cores.values()
+            )
+        try:
+            session.close()
+        except OSError:  # pyOCD catches only its own errors on the way to closing the probe.
+            with suppress(exceptions.Error, OSError):
+                session.probe.close()
+
+    def read_memory(self, address: int, size: int) -> bytes:
+        pieces = []
+        for start in range(address, address + size, READ_BYTES):
+            cancel.checkpoint()
+            count = min(READ_BYTES, address + size - start)
+            if (piece := self.try_read(start, count)) is None:
+                raise InvalidArguments(
+                    f"The {self.chip} refuses to read {count} bytes at {start:#x}.",
+                    "Check the address. Memory that is unpowered or read-protected cannot be read either.",
+                )
+            pieces.append(piece)
+        return b"".join(pieces)
+
+    def try_read(self, address: int, size: int) -> bytes | None:
+        """None where the chip answers with a bus fault."""
+        with self.attached() as target:
+            from pyocd.core.exceptions import TransferFaultError
+
+            try:
+                return bytes(target.read_memory_block8(address, size))
+            except TransferFaultError:
+                return None
+
+    def halt_at_reset(self) -> None:
+        """Reset, and stop every core before its first instruction."""
+        with self.attached() as target:
+            others = [core for core in target.cores.values() if core is not target.primary_core]
+            for core in others:
+                core.set_reset_catch()
+            target.reset_and_halt()
+            for core in others:
+                core.clear_reset_catch()
+            if not target.primary_core.is_halted():
+                raise FlashFailed(
+                    f"The {self.chip} did not stop after a reset.", "Check its NRST pin and power."
+                )
+
+    def restart(self, booting: Callable[[], None]) -> None:
+        self.halt_at_reset()
+        if self.rtt:
+            self.rtt.retire()
+        booting()
+        with self.attached() as target:
+            for core in target.cores.values():
+                core.resume()
+
+    def require_target(self, purpose: str) -> None:
+        with self.attached():
+            if self.chip == GENERIC_TARGET:
+                raise InvalidArguments(
+                    f"{purpose} needs the chip's name, and this probe does not tell it.",
+                    'Add it to the bench entry, as in target = "nrf52840". See `pyocd list --targets`.',
+                )
+
+    def _attach(self, overrides: dict[str, Any]) -> None:
+        from pyocd.core import exceptions
+
+        probe = find_probe(self._host, self.options.probe, self._attachment())
+        session = self._session = _new_session(probe, self.options, overrides)
+        try:
+            session.open()
+        except Exception as error:  # On a locked nRF52, pyOCD trips over the missing core with a KeyError.
+            is_locked = False
+            with suppress(exceptions.Error, AttributeError, KeyError):
+                is_locked = session.target.is_locked()
+            chip = self.chip
+            self.close()
+            raise (Locked(chip) if is_locked else _translated(error)) from None
+
+
+class _SkipSvd:
+    """Parsing the chip's register descriptions takes pyOCD up to a second, and we use none."""
+
+    def will_init_target(self, target: Any, init_sequence: Any) -> None:
+        if init_sequence.has_task("load_svd"):
+            init_sequence.remove_task("load_svd")
+
+
+def _safe_options() -> dict[str, Any]:
+    return {
+        "auto_unlock": False,
+        "pack.debug_sequences.disabled_sequences": ["DebugDeviceUnlock"],  # A pack's own may erase, too.
+        "connect_mode": "attach",
+        "resume_on_disconnect": False,
+        "no_config": True,
+        "user_script": os.devnull,
+        "project_dir": str(Path.cwd()),  # pyOCD changes to this folder.
+    }
+
+
+@cache
+def _prepare_pyocd() -> None:
+    try:
+        from pyocd.core.session import Session
+    except ImportError:
+        raise missing_extra("probe", "A debug probe") from None
+    logging.getLogger("pyocd").addHandler(logging.NullHandler())
+    # Merely listing probes makes pyOCD create this one, from a pyocd.yaml in the working folder.
+    Session._options_session = Session(None, options=_safe_options())
+
+
+def _new_session(probe: Any, options: ProbeOptions, overrides: dict[str, Any]) -> Any:
+    from pyocd.core.exceptions import TargetSupportError
+    from pyocd.core.session import Session
+    from pyocd.target import TARGET
+
+    if options.pack:
+        _load_pack(Path(options.pack))
+    named = {"target_override": options.target.strip()} if options.target else {}
+    try:
+        session = Session(probe, options=_safe_options() | {"frequency": options.swd_hz} | named | overrides)
+    except TargetSupportError:
+        name = probe.session.options["target_override"]
+        where = f"neither pyOCD nor {Path(options.pack).name}" if options.pack else "no pack that pyOCD has"
+        raise Unsupported(
+            f"The target {name!r} is described by {where}.{did_you_mean(name, TARGET)}",
+            f"Run `pyocd pack install {name}`, or download the chip's CMSIS pack from keil.arm.com/packs "
+            'and add pack = "FILE.pack" to the bench entry.',
+        ) from None
+    session.delegate = _SkipSvd()
+    return session
+
+
+@cache
+def _load_pack(path: Path) -> None:
+    from pyocd.target.pack.pack_target import PackTargets
+
+    hint = "Download the chip's CMSIS pack from keil.arm.com/packs, and name it relative to the bench file."
+    if not (path.is_file() or path.is_dir()):
+        raise InvalidArguments(f"There is no CMSIS pack at {path}.", hint)
+    try:
+        PackTargets.populate_targets_from_pack(str(path))
+    except Exception as error:  # Whatever the zip and XML readers under pyOCD raise.
+        raise InvalidArguments(f"{path} is not a sound CMSIS pack: {error}.", hint) from None
+
+
+def _translated(error: Exception) -> BoardhandError:
+    from pyocd.core import exceptions
+
+    causes = (error, error.__cause__, error.__context__)
+    codes = {cause.errno for cause in causes if isinstance(cause, OSError)}
+    words = str(error).rstrip(".!") or type(error).__name__
+    if errno.EBUSY in codes or "already open" in words.lower():
+        return DeviceBusy("Another program has the debug probe open.", "End that debugger, and try again.")
+    if errno.EACCES in codes:
+        return PermissionDenied(
+            "The system refuses access to the debug probe.", "`boardhand doctor` has the fix."
+        )
+    if isinstance(error, exceptions.ProbeDisconnected) or errno.ENODEV in codes:
+        return Disconnected("The debug probe went away.", "Plug it back in, and try again.")
+    if isinstance(error, exceptions.FlashFailure):
+        return FlashFailed(
+            f"The flash algorithm failed: {words}.",
+            "Check that `target` names this very chip, and that the sector is not write-protected.",
+        )
+    return FlashFailed(
+        f"The chip does not answer the debug probe: {words}.",
+        "Check its power and the SWD wires. In the entry's options, try a lower swd_hz, "
+        "or under_reset = true if the firmware sleeps or turns the debug pins off.",
+    )

@@ -1,0 +1,76 @@
+"""Read protection: noticing it, and lifting it. The STM32F1's option bytes are in ST's PM0075, 2.4."""
+
+import time
+from typing import Any
+
+from boardhand import cancel
+from boardhand.drivers.probe.link import Link, Locked
+from boardhand.errors import FlashFailed, Unsupported
+
+_KEYR, _OPTKEYR, _SR, _CR = 0x40022004, 0x40022008, 0x4002200C, 0x40022010
+_KEYS = (0x45670123, 0xCDEF89AB)
+_BUSY = 1
+_OPTPG, _OPTER, _START, _OPTWRE = 1 << 4, 1 << 5, 1 << 6, 1 << 9
+_RDP, _UNPROTECTED = 0x1FFFF800, 0x00A5
+ERASE_S = 10
+
+
+def refuse_if_locked(link: Link) -> None:
+    """Where the debug port stays open, as on an STM32, it is the flash that refuses a read."""
+    with link.attached() as target:
+        boot = target.memory_map.get_boot_memory()
+        is_testable = boot and boot.is_flash and boot.are_erased_sectors_readable and not boot.is_external
+        if target.is_locked() or (is_testable and link.try_read(boot.start, 4) is None):
+            raise Locked(link.chip)
+
+
+def lift(link: Link) -> None:
+    """Erases the whole chip, if it is locked."""
+    if not _is_locked(link):
+        raise Unsupported(f"The {link.chip} is not read-protected, so nothing was erased.", "Flash it.")
+    with link.attached(auto_unlock=True, **{"pack.debug_sequences.disabled_sequences": []}) as target:
+        chip = link.chip
+        if chip.startswith("stm32f1"):
+            link.halt_at_reset()
+            _unprotect_stm32f1(target)
+            link.halt_at_reset()
+        elif chip.startswith("stm32"):
+            raise Unsupported(
+                f"boardhand cannot unlock an {chip} through a probe, so nothing was erased.",
+                'Recover it through its system bootloader, as board = "stm32", or with STM32CubeProgrammer.',
+            )
+    link.close()
+    if _is_locked(link):
+        raise FlashFailed(
+            f"The {chip} still reports read protection.",
+            "Turn its power off and on, which some chips need. If it stays locked, use its maker's tool.",
+        )
+
+
+def _is_locked(link: Link) -> bool:
+    try:
+        link.require_target("Unlocking")
+        refuse_if_locked(link)
+    except Locked:
+        return True
+    return False
+
+
+def _unprotect_stm32f1(target: Any) -> None:
+    for register in (_KEYR, _OPTKEYR):
+        for key in _KEYS:
+            target.write32(register, key)
+    target.write32(_CR, _OPTWRE | _OPTER)
+    target.write32(_CR, _OPTWRE | _OPTER | _START)
+    _await_idle(target)
+    target.write32(_CR, _OPTWRE | _OPTPG)
+    target.write16(_RDP, _UNPROTECTED)
+    _await_idle(target)
+
+
+def _await_idle(target: Any) -> None:
+    for pause_s in cancel.slices(ERASE_S, 0.01):
+        if not target.read32(_SR) & _BUSY:
+            return
+        time.sleep(pause_s)
+    raise FlashFailed("The chip did not finish erasing itself.", "Turn its power off and on, and try again.")

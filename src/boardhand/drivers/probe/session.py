@@ -1,0 +1,140 @@
+"""Flashing with the chip's own flash algorithm, as CMSIS-Pack defines it, and verifying by reading back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from boardhand import cancel
+from boardhand.drivers.probe import placing, protection
+from boardhand.drivers.probe.link import Link
+from boardhand.drivers.protocols import ChipInfo, Layout, Region, Write
+from boardhand.drivers.readback import ReadBack
+from boardhand.errors import FlashFailed
+from boardhand.images.model import Firmware
+
+BLOCK_BYTES = 2048
+
+
+class ProbeSession:
+    hashes = True
+    """Not a hash, but as good for planning: SWD reads far faster than flash is erased and programmed."""
+
+    def __init__(self, link: Link, booting: Callable[[], None]) -> None:
+        self._link = link
+        self._booting = booting
+        with link.attached(**({"connect_mode": "under-reset"} if link.options.under_reset else {})) as target:
+            link.require_target("Flashing")
+            self._map = target.memory_map
+            flash = placing.main_flash(link, self._map)
+            protection.refuse_if_locked(link)
+            link.halt_at_reset()
+            if link.rtt:
+                link.rtt.catch_up()  # The flash algorithm is about to overwrite the RAM.
+            self.info = ChipInfo(link.chip, flash, details={"probe": target.session.probe.unique_id})
+        first = self._region(flash.start)
+        block_size = BLOCK_BYTES if first.are_erased_sectors_readable else first.page_size
+        self._read_back = ReadBack(self._read_block, block_size, checksummed=True)
+        self._readable: Any = None
+
+    def regions(self) -> Sequence[Region]:
+        return ()
+
+    def lay_out(self, firmware: Firmware) -> Layout:
+        return placing.lay_out(firmware, self.info, self._map, self._link.try_read)
+
+    def sector(self, address: int) -> range:
+        sector = self._region(address).flash.get_sector_info(address)
+        return range(sector.base_addr, sector.base_addr + sector.size)
+
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
+        return self._read_back.read(address, size, progress)
+
+    def holds(self, address: int, data: bytes) -> bool:
+        return self._read_back.holds(address, data)
+
+    def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
+        self._readable = None
+        with self._link.attached():
+            for write in writes:
+                address = write.address
+                while address < write.end:
+                    region = self._region(address)
+                    span = range(address, min(write.end, region.end + 1))
+                    self._erase(region.flash, span)
+                    data = write.data[span.start - write.address : span.stop - write.address]
+                    _program(region, span.start, data, progress)
+                    address = span.stop
+
+    def start(self) -> None:
+        if self._link.is_attached:
+            with self._link.attached() as target:
+                if algorithm := getattr(target.session.context_state, "current_flash_algo", None):
+                    algorithm.cleanup()
+        self._link.restart(self._booting)
+
+    def _region(self, address: int) -> Any:
+        return self._map.get_region_for_address(address)
+
+    def _erase(self, flash: Any, span: range) -> None:
+        flash.init(flash.Operation.ERASE)
+        address = span.start
+        while address < span.stop:
+            cancel.checkpoint()
+            flash.erase_sector(address)
+            address = self.sector(address).stop
+
+    def _read_block(self, address: int, size: int) -> bytes:
+        region = self._region(address)
+        if region is not self._readable:
+            with self._link.attached():
+                _open_for_reading(region.flash)
+            self._readable = region
+        if (data := self._link.try_read(address, size)) is not None:
+            return data
+        if region.are_erased_sectors_readable:
+            raise FlashFailed(
+                f"The {self.info.chip} refuses to read its flash at {address:#x}.",
+                "Check that `target` names this very chip, and that the sector is not protected.",
+            )
+        return bytes([region.erased_byte_value]) * size
+
+
+def _open_for_reading(flash: Any) -> None:
+    """External flash is mapped only once its algorithm has set it up."""
+    from pyocd.core.exceptions import FlashFailure
+
+    try:
+        flash.init(flash.Operation.VERIFY)
+    except FlashFailure:  # Not every algorithm knows that operation.
+        flash.init(flash.Operation.ERASE)
+
+
+def _program(region: Any, address: int, data: bytes, progress: Callable[[int], None]) -> None:
+    flash = region.flash
+    size = flash.get_page_info(address).size
+    blank = bytes([region.erased_byte_value]) * size if region.are_erased_sectors_readable else None
+    pages = [(address + offset, data[offset : offset + size]) for offset in range(0, len(data), size)]
+    pages = [(at, page) for at, page in pages if page != blank]
+    flash.init(flash.Operation.PROGRAM)
+    for index, (at, page) in enumerate(pages):
+        cancel.checkpoint()
+        if flash.is_double_buffering_supported:
+            _program_while_loading(flash, pages, index)
+        else:
+            flash.program_page(at, page)
+        progress(size)
+    progress(len(data) - size * len(pages))
+    flash.uninit()
+
+
+def _program_while_loading(flash: Any, pages: list[tuple[int, bytes]], index: int) -> None:
+    """The chip programs one page while the next one crosses the wire."""
+    from pyocd.core.exceptions import FlashProgramFailure
+
+    address = pages[index][0]
+    if index == 0:
+        flash.load_page_buffer(0, *pages[0])
+    flash.start_program_page_with_buffer(index % 2, address)
+    if index + 1 < len(pages):
+        flash.load_page_buffer((index + 1) % 2, *pages[index + 1])
+    if result := flash.wait_for_completion(flash.target.session.options["flash.timeout.program"]):
+        raise FlashProgramFailure("a page was not programmed", address=address, result_code=result)

@@ -2,17 +2,20 @@
 
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from boardhand.bench.connection import Connection
 from boardhand.bench.history import History
+from boardhand.bench.lines import lines_of
 from boardhand.bench.matching import BytesMatcher, Matcher, TextMatcher, from_hex
 from boardhand.bench.pages import DEFAULT_CHARS, Encoding, Pager, Reading, clipped, output_of
+from boardhand.bench.recording import Recording, Since
 from boardhand.bench.results import Boot
 from boardhand.bench.stream import CHUNK_BYTES, CrashWatch, Stream, Wait, starting_cursor
 from boardhand.catalog.benchfile import LineChanges
@@ -20,7 +23,11 @@ from boardhand.catalog.strict import explain
 from boardhand.diagnosis import Diagnosis, Verdict, decode
 from boardhand.errors import BootFailed, DeviceNotFound, InvalidArguments, Timeout
 from boardhand.line import LineSettings
-from boardhand.timeline.records import Kind
+from boardhand.timeline.records import Kind, Record
+
+if TYPE_CHECKING:
+    from boardhand.bench.serial_view import SerialView
+    from boardhand.bench.series import Series
 
 WAIT_S = 10.0
 REPLY_S = 1.0
@@ -156,6 +163,31 @@ class Console:
         if diagnosis.verdict is Verdict.SILENT:  # It may have died before the port was last opened.
             *_, diagnosis = stream.diagnoses(0)
         return decode(diagnosis, Path(elf)) if elf else self._decoded(diagnosis)
+
+    @property
+    def cursor(self) -> int:
+        """The end of the timeline now."""
+        return self._recording().end
+
+    def timeline(self, since: Since = 0) -> Iterator[Record]:
+        """The stored output and marks, with their times and with secrets masked. Opens no port."""
+        recording = self._recording()
+        return recording.records(recording.cursor(since))
+
+    def series(self, *names: str, since: Since = 0) -> dict[str, "Series"]:
+        """The numbers in `name=value` pairs and Arduino plotter lines: all, or those named."""
+        from boardhand.bench.series import Sampler, collect
+
+        return collect(Sampler(names).samples(lines_of(self.timeline(since))))[0]
+
+    def serial(self, timeout: float | None = REPLY_S) -> "SerialView":
+        """A pyserial `Serial` on the shared port, for a library that speaks its own protocol."""
+        from boardhand.bench.serial_view import SerialView
+
+        return SerialView(self._connection, timeout)
+
+    def _recording(self) -> Recording:
+        return Recording(self._connection.key, self._connection.secrets)
 
     def _watch_boot(
         self, mark: int | None, restarted: bool, matcher: Matcher | None, timeout_s: float | None

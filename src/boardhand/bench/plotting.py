@@ -1,0 +1,112 @@
+"""Draws series as an image with matplotlib, or as text with plotext. Both come with the `plot` extra."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from boardhand.errors import InvalidArguments, PermissionDenied, missing_extra
+from boardhand.toolkit.text import printable
+
+IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
+_TEXT_COLORS = (33, 208, 34, 196, 135, 130, 212, 244, 142, 44)
+"""The terminal's nearest to matplotlib's."""
+MAX_SERIES = len(_TEXT_COLORS)
+
+Points = tuple[Sequence[float], Sequence[float]]
+"""The x values and the y values."""
+Marks = Sequence[tuple[float, str]]
+"""An x value and a label for each."""
+
+
+def plot_image(
+    path: str | Path,
+    series: Mapping[str, Points],
+    *,
+    x_label: str = "",
+    y_label: str = "",
+    title: str = "",
+    marks: Marks = (),
+) -> Path:
+    """Draw each named series as a line, and each mark as a dashed upright, into a PNG, SVG or PDF file."""
+    path = Path(path)
+    _check(path, series)
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    # A label is plain text, and a letter that the font lacks is no reason for a warning.
+    plain = rc_context({"text.parse_math": False, "text.usetex": False, "agg.path.chunksize": 1000})
+    with plain, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure(figsize=(10, 5), dpi=120, layout="constrained")
+        axes = figure.subplots()
+        legend = [
+            (axes.plot(x, y, marker="." if len(x) <= 200 else "", linewidth=1.2)[0], name)
+            for name, (x, y) in series.items()
+        ]
+        for index, label in enumerate(dict.fromkeys(label for _, label in marks)):
+            color = ("black", "gray", "maroon", "navy")[index % 4]
+            places = [x for x, other in marks if other == label]
+            uprights = axes.vlines(places, 0, 1, color, "dashed", transform=axes.get_xaxis_transform())
+            legend.append((uprights, label))  # type: ignore[arg-type]
+        axes.set(xlabel=printable(x_label), ylabel=printable(y_label), title=printable(title))
+        axes.grid(alpha=0.3)
+        handles, labels = zip(*legend, strict=True)
+        figure.legend(handles, [printable(label) for label in labels], loc="outside right upper")
+        figure.savefig(image, format=path.suffix[1:].lower())
+    try:
+        path.write_bytes(image.getvalue())
+    except OSError as error:
+        raise PermissionDenied(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
+    return path
+
+
+def plot_text(series: Mapping[str, Points], marks: Marks, x_label: str, width: int, height: int) -> str:
+    """The plot as coloured rows of text."""
+    require_library("plotext")
+    import plotext
+
+    plotext.terminal.limit(False, False)
+    figure = plotext.figure.clear()
+    figure.theme("colorless").plot_size(width, height - 1).label(x_label)
+    legend = []  # A row of our own, as plotext's box would cover the lines.
+    for color, (name, points) in zip(_TEXT_COLORS, series.items(), strict=False):
+        x, y = zip(*_outline(points, 2 * width), strict=True)
+        dots = plotext.marker("braille", plotext.pixel(color))
+        figure.draw(figure.signal(list(x), list(y), marker=dots).lines())
+        legend.append(f"\x1b[38;5;{color}m{printable(name)} {points[1][-1]:g}\x1b[0m")
+    for place, _ in marks:
+        figure.line(place, "vertical")
+    if marks:
+        legend.append("│ " + ", ".join(dict.fromkeys(printable(label) for _, label in marks)))
+    return "  ".join(legend) + "\n" + str(figure.build().string()).rstrip("\n")
+
+
+def require_library(name: str) -> None:
+    if find_spec(name) is None:
+        raise missing_extra("plot", "Plotting")
+
+
+def _outline(points: Points, columns: int) -> Iterator[tuple[float, float]]:
+    """The lowest and the highest point of each column, so that thinning loses no spike."""
+    x, y = points
+    step = max(1, len(x) // columns)
+    for start in range(0, len(x), step):
+        column = range(start, min(start + step, len(x)))
+        for index in sorted({min(column, key=y.__getitem__), max(column, key=y.__getitem__)}):
+            yield x[index], y[index]
+
+
+def _check(path: Path, series: Mapping[str, Points]) -> None:
+    require_library("matplotlib")
+    if path.suffix.lower() not in IMAGE_SUFFIXES:
+        raise InvalidArguments(f"{path.name} is no image's name.", f"End it in {', '.join(IMAGE_SUFFIXES)}.")
+    if not 1 <= len(series) <= MAX_SERIES:
+        raise InvalidArguments(
+            f"There are {len(series)} series, and a plot holds 1 to {MAX_SERIES}.", "Name those to draw."
+        )
+    for name, (x, y) in series.items():
+        if len(x) != len(y):
+            raise InvalidArguments(f"{name!r} has {len(x)} x values and {len(y)} y values.", "Pair them up.")

@@ -2,11 +2,11 @@
 
 import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from serial import serialutil
 from serial.serialutil import PortNotOpenError, SerialBase, SerialException, SerialTimeoutException
 
 from boardhand import cancel
@@ -71,14 +71,16 @@ class SerialView(SerialBase):
     def read(self, size: int = 1, /) -> bytes:
         self._check_open()
         self._read_cancelled.clear()
-        pause_s = self.inter_byte_timeout or math.inf
-        pause = serialutil.Timeout(None)
+        # USB hands bytes over in bursts, so a shorter pause says nothing about the wire.
+        pause_s = max(self.inter_byte_timeout or math.inf, cancel.SLICE_S)
+        heard_at = time.monotonic() if self._buffer else math.inf
         for wait_s in cancel.slices(math.inf if self.timeout is None else self.timeout):
-            if len(self._buffer) >= size or self._read_cancelled.is_set() or pause.expired():
+            if len(self._buffer) >= size or self._read_cancelled.is_set():
                 break
-            if self._fill(min(wait_s, pause_s)) and self.inter_byte_timeout:
-                # USB hands bytes over in bursts, so a shorter pause says nothing about the wire.
-                pause = serialutil.Timeout(max(pause_s, cancel.SLICE_S))
+            if self._fill(wait_s):
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at >= pause_s:
+                break
         with self._buffer_lock:
             data = bytes(self._buffer[: max(0, size)])
             del self._buffer[: len(data)]
@@ -89,7 +91,7 @@ class SerialView(SerialBase):
 
     def write(self, data: "ReadableBuffer", /) -> int:
         self._check_open()
-        raw = serialutil.to_bytes(data)  # type: ignore[arg-type]
+        raw = bytes(bytearray(data))  # As in pyserial, a list of numbers will do.
         with _as_pyserial_errors():
             for at in range(0, len(raw), MAX_WRITE_BYTES):
                 self._connection.send(self._shared, raw[at : at + MAX_WRITE_BYTES])

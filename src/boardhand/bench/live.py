@@ -1,0 +1,75 @@
+"""Follows a device as it speaks, for people: masked lines and marks, and each crash explained."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boardhand.bench.console import Console
+from boardhand.bench.lines import Line, LineSplitter
+from boardhand.bench.recording import Since
+from boardhand.bench.stream import DUMP_QUIET_S
+from boardhand.diagnosis import BootWatcher
+from boardhand.ports.protocols import Port
+from boardhand.timeline.records import Kind
+
+CRASH = "crash"
+"""The kind of a line that explains a crash."""
+BATCH_BYTES = 1 << 16
+SECRET_PAUSE_S = 1.0
+"""What looks like the start of a secret is shown after all, once the device has been quiet this long."""
+
+
+@contextmanager
+def follow(device: Console, reason: str, since: Since, max_past_bytes: int | None = None) -> Iterator["Feed"]:
+    """Keeps the port meanwhile, and waits for a device that is not plugged in."""
+    port = device._connection.open(required=False)
+    with port.keep(reason):
+        recording = device._recording()
+        start = recording.cursor(since)
+        if max_past_bytes is not None and recording.end - start > max_past_bytes:
+            start = recording.line_start(recording.end - max_past_bytes)
+        yield Feed(device, port, start)
+
+
+class Feed:
+    """It only ever reads, so it does not take back a port that was released or lent."""
+
+    def __init__(self, device: Console, port: Port, start: int) -> None:
+        self.port = port
+        self.splitter = LineSplitter()
+        self._device = device
+        self._cursor = start
+        self._masker = device._recording().masker(start)
+        self._watcher = BootWatcher(saved=True)
+        self._heard_at = time.monotonic()
+
+    def lines(self, wait_s: float) -> list[Line]:
+        """Those that have been finished since the last call."""
+        if records := self.port.read(self._cursor, BATCH_BYTES, wait_s, timed=True):
+            self._cursor, self._heard_at = records[-1].end, time.monotonic()
+        quiet_s = time.monotonic() - self._heard_at
+        records = self._masker.flush() if quiet_s > SECRET_PAUSE_S else self._masker.feed(records)
+        lines = [
+            told for record in records for line in self.splitter.feed(record) for told in self._tell(line)
+        ]
+        if quiet_s > DUMP_QUIET_S and self._watcher.fatal:  # The dump has no last line.
+            lines += [told for line in self.splitter.flush() for told in self._tell(line)]
+            lines += self._crash(self._cursor, time.time())
+        return lines
+
+    def _tell(self, line: Line) -> list[Line]:
+        if line.kind == Kind.OUTPUT:
+            self._watcher.feed(f"{line.text}\n".encode())
+            return [line, *self._crash(line.cursor, line.time)] if self._watcher.complete else [line]
+        if line.kind == Kind.SENT:
+            return [line]
+        crash = self._crash(line.cursor, line.time)
+        self._watcher = BootWatcher(saved=True)
+        return [*crash, line]
+
+    def _crash(self, cursor: int, when: float) -> list[Line]:
+        if not self._watcher.fatal:
+            return []
+        diagnosis = self._device._decoded(self._watcher.diagnosis())
+        self._watcher = BootWatcher(saved=True)
+        return [Line(cursor, when, CRASH, diagnosis.summary())]

@@ -1,0 +1,145 @@
+"""Commands that say who has the ports, and hand them over."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from boardhand.errors import BoardhandError, DeviceNotFound, InvalidArguments, Unsupported
+from boardhand.frontends.cli.options import (
+    chosen_device,
+    chosen_id,
+    device_option,
+    json_option,
+    on_device,
+    open_bench,
+)
+from boardhand.frontends.cli.output import report, say, table
+from boardhand.ports import control
+from boardhand.ports.protocols import PortSpec, PortStatus
+
+if TYPE_CHECKING:
+    from boardhand.bench import Device
+    from boardhand.bench.discovery import Target
+
+LEASE_WAIT_S = 1.0
+FLASH_PORT_VARIABLES = ("BOARDHAND_FLASH_PORT", "ESPPORT", "ESPTOOL_PORT", "PLATFORMIO_UPLOAD_PORT")
+
+
+@click.group()
+def service() -> None:
+    """The background owner of the ports."""
+
+
+@service.command()
+@json_option
+def status() -> None:
+    """Show the process and the ports that it holds."""
+    if (running := control.service_status()) is None:
+        report("The service is not running.", {"running": False, "ports": []})
+        return
+    rows = [(p.key, p.port, p.settings, p.holder, ", ".join(p.kept_for) or None) for p in running.ports]
+    listing = (
+        table(("DEVICE", "PORT", "LINE", "LEASED BY", "KEPT FOR"), rows) if rows else "It holds no port."
+    )
+    data = {"running": True, "pid": running.pid, "address": running.address}
+    summary = f"The service is running as process {running.pid}, on {running.address}.\n{listing}"
+    report(summary, data | {"ports": [_as_data(port) for port in running.ports]})
+
+
+@service.command()
+@json_option
+def stop() -> None:
+    """Close the ports and end the service."""
+    stopped = control.stop_service()
+    report("The service has stopped." if stopped else "The service is not running.", {"stopped": stopped})
+
+
+@click.command()
+@on_device
+def hold() -> None:
+    """Keep recording a device, however long it is idle, until `release`."""
+    device = chosen_device()
+    held = control.hold(_shared_target(device).spec)
+    absent = "" if held.port else " It is not plugged in now."
+    report(f"Recording {device.id} until `boardhand release`.{absent}", _as_data(held))
+
+
+@click.command()
+@on_device
+def release() -> None:
+    """Let go of every port now, or of one device's."""
+    if chosen_id() is None:
+        keys = control.release()
+    else:
+        keys = [
+            key for spec in _specs(open_bench().resolve(chosen_id())) for key in control.release(spec.key)
+        ]
+    report(f"Let go of {', '.join(keys)}." if keys else "No port was held.", {"released": keys})
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@device_option
+@click.argument("command", nargs=-1, required=True)
+def run(command: tuple[str, ...]) -> None:
+    """Lend the port to COMMAND, and take it back. {port} and {flash_port} stand for its name."""
+    if shutil.which(command[0]) is None:
+        raise InvalidArguments(
+            f"There is no program {command[0]!r}.", "Give a program and its arguments, as no shell is used."
+        )
+    device = chosen_device()
+    target = _shared_target(device)
+    purpose = f"lent to {os.path.basename(command[0])}"  # noqa: PTH119 (arguments could hold secrets)
+    ports = device._connection.ports
+    names = [ports.open(spec, required=False).status().port for spec in _specs(target)]
+    if (flash_port := names[-1]) is None and any("port}" in word for word in command):
+        raise DeviceNotFound(f"{device.id} shows no serial port now.", "Plug it in, and try again.")
+    with ExitStack() as loans:
+        for spec in _specs(target):
+            loans.enter_context(control.lend(ports, spec, purpose, LEASE_WAIT_S))
+        exit_status = _run_with(command, names[0] or flash_port, flash_port)
+        try:
+            loans.close()
+        except BoardhandError as error:
+            say(f"The port could not be taken back. {error}", err=True, color="yellow")
+    click.get_current_context().exit(exit_status)
+
+
+def _run_with(command: Sequence[str], port: str | None, flash_port: str | None) -> int:
+    """The exit status, as a shell would give it. Ctrl-C reaches the command, which decides."""
+    environment = dict(os.environ)
+    if port and flash_port:
+        environment |= dict.fromkeys(FLASH_PORT_VARIABLES, flash_port) | {"BOARDHAND_PORT": port}
+        command = [word.replace("{port}", port).replace("{flash_port}", flash_port) for word in command]
+    with ExitStack() as handlers:
+        handlers.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
+        try:
+            child = subprocess.Popen(command, env=environment)
+        except OSError as error:
+            raise InvalidArguments(f"Cannot run {command[0]}: {error.strerror}.", "Check the file.") from None
+        pass_on = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+        handlers.callback(signal.signal, signal.SIGTERM, pass_on)
+        code = child.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _shared_target(device: "Device") -> "Target":
+    """Opened the usual way first, which refuses a port that an untrusted bench file names."""
+    connection = device._connection
+    if (connection.target.port or "").startswith("virtual://"):
+        raise Unsupported(f"{device.id} is virtual, and lives only inside one command.", "Name a real port.")
+    connection.open(required=False)
+    return connection.target
+
+
+def _specs(target: "Target") -> list[PortSpec]:
+    return [spec for spec in (target.spec, target.flash_spec) if spec]
+
+
+def _as_data(port: PortStatus) -> dict[str, Any]:
+    return vars(port) | {"settings": vars(port.settings)}

@@ -1,0 +1,87 @@
+"""The terminal, for commands that stay running: single keys, and a way out that always cleans up."""
+
+import codecs
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+
+
+def is_interactive() -> bool:
+    """Whether this is the foreground job of a terminal that can redraw a line."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        return False
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return True
+
+
+def tolerate_any_text() -> None:
+    """A device may say what the terminal's encoding cannot."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+
+
+@contextmanager
+def until_interrupted() -> Iterator[None]:
+    """Ctrl-C ends the block quietly. Other signals end the process, but only once it has cleaned up."""
+
+    def leave(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, leave))
+        yield
+
+
+@contextmanager
+def single_keys() -> Iterator[None]:
+    """Meanwhile keys arrive one by one and unechoed, Ctrl-C among them."""
+    if sys.platform == "win32":
+        yield
+        return
+    import termios
+
+    saved, mode = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    mode[0] &= ~(termios.IXON | termios.ICRNL)
+    mode[3] &= ~(termios.ICANON | termios.ECHO | termios.ISIG | termios.IEXTEN)
+    mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
+    try:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, mode)
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal itself may have gone.
+            termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, saved)
+
+
+@contextmanager
+def whole_screen() -> Iterator[None]:
+    """A blank screen with no cursor and no wrapping; afterwards the old one is back."""
+    try:
+        print("\x1b[?1049h\x1b[?25l\x1b[?7l", end="", flush=True)
+        yield
+    finally:
+        with suppress(OSError):
+            print("\x1b[?7h\x1b[?25h\x1b[?1049l", end="", flush=True)
+
+
+def typed_text() -> Iterator[str]:
+    """Standard input as it comes, to its end. Unbuffered, so a thread may still be waiting here at exit."""
+    if sys.platform == "win32" and is_interactive():
+        import msvcrt
+
+        while True:
+            if (key := msvcrt.getwch()) in "\x00\xe0":  # The first half of an arrow or a function key.
+                msvcrt.getwch()
+            else:
+                yield key
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    with suppress(OSError):
+        while data := os.read(0, 4096):
+            yield decoder.decode(data)

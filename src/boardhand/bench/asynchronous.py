@@ -9,8 +9,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from boardhand.bench.bench import Bench
 from boardhand.bench.device import Device
 from boardhand.bench.micropython import Python
+from boardhand.bench.recording import Since
 from boardhand.cancel import run_blocking
 from boardhand.catalog.boards import Board
+from boardhand.timeline.records import Record
 from boardhand.transports.protocols import Host
 
 P = ParamSpec("P")
@@ -58,6 +60,15 @@ class AsyncDevice:
     def python(self) -> AsyncPython:
         return AsyncPython(self.blocking.python)
 
+    @property
+    def cursor(self) -> int:
+        return self.blocking.cursor
+
+    async def timeline(self, since: Since = 0) -> list[Record]:
+        return await run_blocking(lambda: list(self.blocking.timeline(since)))
+
+    series = _awaited(Device.series)
+    serial = _awaited(Device.serial)
     read = _awaited(Device.read)
     expect = _awaited(Device.expect)
     expect_regex = _awaited(Device.expect_regex)
@@ -77,6 +88,7 @@ class AsyncDevice:
     restore = _awaited(Device.restore)
     device_info = _awaited(Device.device_info)
     recover = _awaited(Device.recover)
+    read_memory = _awaited(Device.read_memory)
 
     @asynccontextmanager
     async def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AsyncIterator[None]:

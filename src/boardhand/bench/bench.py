@@ -122,7 +122,8 @@ class Bench:
             target = self.resolve(device_id)
             if target.id in self._devices:
                 return self._devices[target.id]
-            device = self._devices[target.id] = Device(self._connect(target))
+            connection = self._closing.enter_context(closing(self._connect(target)))
+            device = self._devices[target.id] = Device(connection)
         if listen:
             device.listen()
         return device

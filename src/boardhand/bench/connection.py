@@ -4,15 +4,21 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from boardhand import cancel
 from boardhand.bench.discovery import Target
 from boardhand.bench.stream import Stream
 from boardhand.catalog.benchfile import BenchFile
+from boardhand.catalog.boards import Board
 from boardhand.errors import DeviceAmbiguous, DeviceBusy, DeviceNotFound, InvalidArguments, PolicyDenied
 from boardhand.ports.protocols import Port, Ports
 from boardhand.toolkit.secrets import Secrets
 from boardhand.transports.protocols import Host
+
+if TYPE_CHECKING:
+    from boardhand.bench.probe import Probe
 
 BUSY_WAIT_S = 1.0
 QUEUE_WAIT_S = 600.0
@@ -50,7 +56,24 @@ class Connection:
 
     @property
     def uses_rtt(self) -> bool:
-        return self.target.entry.console == "rtt"
+        return self.target.entry.console == "rtt" and self.probe is not None
+
+    @cached_property
+    def probe(self) -> "Probe | None":
+        if self.target.board.driver != "probe":
+            return None
+        from boardhand.bench.probe import Probe
+
+        return Probe(self)
+
+    def options_for(self, board: Board) -> dict[str, Any]:
+        entry = self.target.entry
+        probe = entry.model_dump(include={"probe", "target", "pack"}, exclude_none=True)
+        return board.options | probe | entry.options
+
+    def close(self) -> None:
+        if probe := vars(self).get("probe"):
+            probe.close()
 
     def refresh(self) -> None:
         self.target = self.rescan()
@@ -67,19 +90,27 @@ class Connection:
         self._check_urls()
         has_port = target.port is not None or target.state == "absent"
         try:
-            return self.ports.open(target.spec, required=required and has_port)
+            port = self.ports.open(target.spec, required=required and has_port)
         except DeviceNotFound:
             self.target = self.rescan()
             raise
+        if self.uses_rtt and self.probe:
+            self.probe.listen(port)
+        return port
 
     def stream(self, *, required: bool = True) -> Stream:
-        return Stream(self.open(required=required), self.secrets)
+        port = self.open(required=required)
+        if required and self.uses_rtt and self.probe:
+            self.probe.check_listening()
+        return Stream(port, self.secrets)
 
     def send(self, port: Port, data: bytes) -> int:
         """Returns the cursor of the write's mark."""
         if len(data) > MAX_WRITE_BYTES:
             raise InvalidArguments(f"{len(data)} bytes is over the 1 MiB of one write.", "Send it in pieces.")
         with self.turn():
+            if self.uses_rtt and self.probe:
+                return self.probe.send(port, data)
             return port.write(data, self.secrets.mask_bytes(data), BUSY_WAIT_S) - 1
 
     @contextmanager

@@ -162,6 +162,7 @@ class Console:
         *_, diagnosis = stream.diagnoses(stream.port.status().boot)
         if diagnosis.verdict is Verdict.SILENT:  # It may have died before the port was last opened.
             *_, diagnosis = stream.diagnoses(0)
+        diagnosis = self._with_fault(diagnosis)
         return decode(diagnosis, Path(elf)) if elf else self._decoded(diagnosis)
 
     @property
@@ -207,7 +208,8 @@ class Console:
         reading = wait.reading() if matcher else stream.page(start, pager, 0)
         if mark is not None or matcher:
             stream.port.set_bookmark(reading.cursor)
-        diagnosis = self._decoded(watch.watcher.diagnosis())
+        diagnosis = watch.watcher.diagnosis()
+        diagnosis = self._decoded(diagnosis if reading.matched else self._with_fault(diagnosis))
         has_port = stream.port.status().port is not None or self._connection.uses_rtt
         if diagnosis.verdict is Verdict.SILENT and not (restarted and has_port):
             diagnosis = replace(diagnosis, verdict=Verdict.UNCHECKED, cause="")
@@ -266,6 +268,10 @@ class Console:
             "Read the text that did come; then wait longer, or for something else.",
             reading.as_data(),
         )
+
+    def _with_fault(self, diagnosis: Diagnosis) -> Diagnosis:
+        probe = self._connection.probe
+        return probe.with_fault(diagnosis) if probe else diagnosis
 
     def _decoded(self, diagnosis: Diagnosis) -> Diagnosis:
         """With the ELF of the board's last flash, where that helps."""

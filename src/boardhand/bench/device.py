@@ -16,7 +16,7 @@ from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.bench.workflow import Progress
 from boardhand.catalog.boards import Board
 from boardhand.diagnosis import Verdict
-from boardhand.drivers.protocols import Recoverer, Resetter
+from boardhand.drivers.protocols import MemoryReader, Recoverer, Resetter
 from boardhand.errors import Unsupported
 from boardhand.images.model import Firmware
 from boardhand.timeline.records import Kind
@@ -193,6 +193,15 @@ class Device(Console):
                 "A person can run it on a terminal.",
             )
             driver.recover()
+
+    def read_memory(self, address: int, size: int) -> bytes:
+        """Through the debug probe, without halting the core."""
+        if probe := self._connection.probe:
+            return probe.read_memory(address, size)
+        with self._wired("reading memory") as wiring:
+            if isinstance(driver := wiring.driver(self.board), MemoryReader):
+                return driver.read_memory(address, size)
+        raise Unsupported(f"{self.id} has no debug probe.", 'Give it one, as board = "cortex-m".')
 
     def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AbstractContextManager[None]:
         """Keep the device to this bench: others may read it, but not write, flash or reset."""

@@ -61,7 +61,7 @@ def configured(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
     elif entry.serial_number or entry.usb_path or not entry.probe:
         target = _by_description(device_id, entry, plugged)
     else:
-        target = _unplugged(device_id, entry, f"probe:{entry.probe}", state="available")
+        target = _by_probe(device_id, entry, entry.probe, plugged)
     if entry.flash_port:
         flash_spec = _at_port(device_id, entry, entry.flash_port, plugged).spec
         return replace(target, flash_spec=flash_spec if flash_spec.key != target.spec.key else None)
@@ -104,6 +104,14 @@ def _by_description(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Tar
         spec=replace(target.spec, serial_number=entry.serial_number, usb_path=entry.usb_path),
         rivals=tuple(str(attachment.usb_path) for attachment, _ in fitting),
     )
+
+
+def _by_probe(device_id: str, entry: DeviceEntry, probe: str, plugged: Plugged) -> Target:
+    """A probe's own serial port is the console. A J-Link's id lacks its serial number's leading zeros."""
+    for attachment, identity in [*plugged.items(), *((None, known) for known in remembered())]:
+        if identity.serial_number and identity.serial_number.lstrip("0").lower() == probe.lstrip("0").lower():
+            return _on_usb(device_id, entry, identity, attachment)
+    return _unplugged(device_id, entry, f"probe:{probe}", state="available")
 
 
 def _fits(entry: DeviceEntry, identity: Identity) -> bool:

@@ -53,13 +53,13 @@ class BenchWiring:
         if board is None and self.board.name == "unknown":
             board = all_boards().get(self.notes.get("family", ""))
         self.board = board or self.board
+        if probe := self._connection.probe:
+            return self._lease.enter_context(probe.driver(self))
         return driver_named(self.board.driver)(self) if self.board.driver else None
 
     @property
     def options(self) -> Mapping[str, Any]:
-        entry = self._connection.target.entry
-        probe = entry.model_dump(include={"probe", "target", "pack"}, exclude_none=True)
-        return self.board.options | probe | entry.options
+        return self._connection.options_for(self.board)
 
     def attachment(self) -> Attachment | None:
         target = self._connection.target

@@ -85,6 +85,12 @@ class DeviceEntry(LineChanges):
         except InvalidArguments as error:
             raise ValueError(str(error).rstrip(".")) from None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _probe_implies_board(cls, entry: Any) -> Any:
+        by_probe = isinstance(entry, dict) and ("probe" in entry or "target" in entry)
+        return {"board": "cortex-m", **entry} if by_probe else entry
+
     @model_validator(mode="after")
     def _one_way_to_find_it(self) -> Self:
         if self.port and (self.serial_number or self.usb_path):

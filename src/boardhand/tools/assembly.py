@@ -26,6 +26,7 @@ _MODULES = (
     "console",
     "inspection",
     "backups",
+    "memory",
     "micropython",
 )
 

@@ -40,6 +40,10 @@ class VirtualHost:
         board = self._board_at(attachment)
         return [FaultyDrive(drive, board.faults, _still_enumerated(board)) for drive in board.drives()]
 
+    def debug_probes(self) -> list[object]:
+        boards = [board for board in list(self.boards.values()) if board.present]
+        return [board.debug_probe() for board in boards if hasattr(board, "debug_probe")]
+
     def _board_at(self, attachment: Attachment) -> VirtualBoard:
         board = self.boards.get(attachment.usb_path or "")
         if board is None or not board.present:

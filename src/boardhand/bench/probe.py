@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from pydantic import ValidationError
 
 from boardhand import cancel
 from boardhand.bench import stored
+from boardhand.bench.connection import BUSY_WAIT_S, Connection, untrusted
 from boardhand.catalog.strict import explain
 from boardhand.diagnosis import Diagnosis, Frame, Verdict, describe_cortex_m_fault
 from boardhand.drivers.probe import ProbeDriver
@@ -38,9 +38,6 @@ from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind
 from boardhand.transports.protocols import Attachment
 
-if TYPE_CHECKING:
-    from boardhand.bench.connection import Connection
-
 POLL_S = 0.01
 RETRY_S = 0.5
 HANDOVER_S = 5.0
@@ -50,7 +47,7 @@ MARKS_BYTES = 1 << 16
 
 
 class Probe:
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         folder = private_dir(stored.device_folder(connection.key))
         self._held = FileLock(folder / "probe-held.lock", thread_local=False)
@@ -107,7 +104,7 @@ class Probe:
 
     def send(self, port: Port, data: bytes) -> int:
         """Write to RTT's input. Returns the cursor of the write's mark."""
-        with port.lease("writing", 1), self._claimed() as link:
+        with port.lease("writing", BUSY_WAIT_S), self._claimed() as link:
             assert link.rtt
             if not link.rtt.catch_up() or link.rtt.write(b"") is None:
                 raise Unsupported("The firmware has no RTT channel for input.", "Give it down channel 0.")
@@ -130,6 +127,8 @@ class Probe:
             f"The probe finds the core in {fault.handler}: CFSR {fault.cfsr:#010x}, HFSR {fault.hfsr:#010x}."
         )
         words = describe_cortex_m_fault(fault.cfsr, fault.hfsr, fault.mmfar, fault.bfar)
+        if fault.vectors_erased:
+            words = "There is no firmware where the chip starts: its vector table is erased"
         if diagnosis.verdict.failed and diagnosis.addresses:  # The firmware's own dump knows more.
             return replace(
                 diagnosis, notes=(*diagnosis.notes, f"{registers} {words}." if fault.cfsr else registers)
@@ -149,8 +148,6 @@ class Probe:
         self._closed.set()
         if self._pump.ident is not None:
             self._pump.join()
-        with self._mutex:
-            self._let_go()
 
     @cached_property
     def _link(self) -> Link:
@@ -159,6 +156,8 @@ class Probe:
             options = ProbeOptions.model_validate(connection.options_for(connection.target.board))
         except ValidationError as error:
             raise InvalidArguments(explain(error, ProbeOptions), "Correct the device's options.") from None
+        if options.pack and not connection.trusted:
+            raise untrusted(connection.file, "names a CMSIS pack, which can run programs on this computer")
         link = Link(options, connection.host, self._attachment)
         link.rtt = Rtt(link, self._feed) if connection.uses_rtt else None
         return link
@@ -200,11 +199,15 @@ class Probe:
 
     def _run_pump(self) -> None:
         pause_s = 0.0
-        while not self._closed.wait(pause_s):
+        try:
+            while not self._closed.wait(pause_s):
+                with self._mutex:
+                    more = self._poll()
+                # Always some pause: a thread that waits for the mutex must get its turn.
+                pause_s = RETRY_S if self._failure else POLL_S / 20 if more else POLL_S
+        finally:
             with self._mutex:
-                more = self._poll()
-            # Never no pause at all: a thread that waits for the mutex must get its turn.
-            pause_s = RETRY_S if self._failure else POLL_S / 20 if more else POLL_S
+                self._let_go()
 
     def _poll(self) -> bool:
         """Returns whether there may be more at once."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from boardhand.drivers.probe.link import Link
 
-_CPUID, _ICSR, _CFSR, _DHCSR = 0xE000ED00, 0xE000ED04, 0xE000ED28, 0xE000EDF0
+_CPUID, _ICSR, _VTOR, _CFSR, _DHCSR = 0xE000ED00, 0xE000ED04, 0xE000ED08, 0xE000ED28, 0xE000EDF0
 _HALTED, _LOCKED_UP = 1 << 17, 1 << 19
 _HANDLERS = {3: "HardFault", 4: "MemManage", 5: "BusFault", 6: "UsageFault", 7: "SecureFault"}
 _MAINLINE = 0xF
@@ -25,6 +25,7 @@ class CoreFault:
     hfsr: int
     mmfar: int
     bfar: int
+    vectors_erased: bool
     pc: int | None
     """The instruction that faulted, if its stacked frame was found."""
     stack_words: tuple[int, ...]
@@ -40,11 +41,11 @@ def read_fault(link: Link) -> CoreFault | None:
             return None
         has_status = target.read32(_CPUID) >> 16 & 0xF == _MAINLINE  # A Cortex-M0 or M23 records no cause.
         cfsr, hfsr, _, mmfar, bfar = target.read_memory_block32(_CFSR, 5) if has_status else [0] * 5
+        vectors_erased = link.try_read(target.read32(_VTOR), 8) == b"\xff" * 8
         lr, msp, psp = _registers(target, was_halted=bool(state & _HALTED))
     frame = find_frame(lr, _stack(link, msp), _stack(link, psp), thumb=not cfsr & _INVSTATE)
-    if not frame:
-        return CoreFault(handler, cfsr, hfsr, mmfar, bfar, None, ())
-    return CoreFault(handler, cfsr, hfsr, mmfar, bfar, frame[6], (frame[5], *frame[_FRAME_WORDS:]))
+    pc, stack_words = (frame[6], (frame[5], *frame[_FRAME_WORDS:])) if frame else (None, ())
+    return CoreFault(handler, cfsr, hfsr, mmfar, bfar, vectors_erased, pc, stack_words)
 
 
 def find_frame(lr: int, main: Sequence[int], process: Sequence[int], *, thumb: bool = True) -> Sequence[int]:

@@ -1,12 +1,12 @@
 """Whether the chip is the `target`, whether the image is for it, and where the image goes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from boardhand.drivers.probe.link import Link
-from boardhand.drivers.protocols import ChipInfo, Layout, Write
+from boardhand.drivers.protocols import Layout, Write
 from boardhand.drivers.stk500.sketch import is_avr
-from boardhand.drivers.stm32.chips import FLASH_START, KIB, LINES
+from boardhand.drivers.stm32.chips import FLASH_START, KIB, LINES, RAM_START
 from boardhand.drivers.stm32.placing import same_series
 from boardhand.errors import ImageMismatch, InvalidArguments, Unsupported
 from boardhand.images.model import Firmware, Image, Part
@@ -16,8 +16,17 @@ _STM32_IDCODES = (0xE0042000, 0x40015800)
 _SMALLEST_BOOTLOADER = 0x1000
 
 
-def main_flash(link: Link, memory_map: Any) -> range:
-    """The flash that the chip boots from. Option bytes, UICR, OTP and EEPROM lie apart from it."""
+_FIRST_RAM = range(RAM_START, RAM_START + (1 << 20))
+
+
+class Memory(NamedTuple):
+    flash: range
+    """What the chip boots from. Option bytes, UICR, OTP and EEPROM lie apart from it."""
+    ram_end: int | None
+    """Only where it is certain: many of pyOCD's targets describe a part of the RAM."""
+
+
+def survey(link: Link, memory_map: Any) -> Memory:
     regions = sorted((r for r in memory_map if r.is_flash and r.flash), key=lambda r: r.start)
     if not regions:
         raise Unsupported(
@@ -31,15 +40,16 @@ def main_flash(link: Link, memory_map: Any) -> range:
             flash = range(flash.start, region.end + 1)
     if link.chip.startswith("stm32") and flash.start == FLASH_START:
         return _as_the_stm32_reports(link, flash, boot.flash.get_sector_info(boot.start).size)
-    return flash
+    is_exact = link.chip.startswith("nrf52")
+    return Memory(flash, memory_map.get_region_for_address(RAM_START).end + 1 if is_exact else None)
 
 
-def _as_the_stm32_reports(link: Link, flash: range, sector_size: int) -> range:
+def _as_the_stm32_reports(link: Link, flash: range, sector_size: int) -> Memory:
     """One target name covers several sizes, and a wrong one would erase by the wrong sectors."""
     codes = (int.from_bytes(link.try_read(address, 4) or b"", "little") for address in _STM32_IDCODES)
     line = LINES.get(next(filter(None, codes), 0) & 0xFFF)
     if line is None:
-        return flash
+        return Memory(flash, None)
     other_sectors = line.name.startswith(("stm32f0", "stm32f1")) and line.sector_sizes[0] != sector_size
     if other_sectors or not same_series(line.name, link.chip):
         raise InvalidArguments(
@@ -48,23 +58,24 @@ def _as_the_stm32_reports(link: Link, flash: range, sector_size: int) -> range:
             f"Put its own name in the bench entry; `pyocd pack find {line.name}` lists the names.",
         )
     size_kib = int.from_bytes(link.try_read(line.size_register, 2) or b"", "little")
-    return flash[: size_kib * KIB] if 8 <= size_kib <= line.flash_kib else flash
+    flash = flash[: size_kib * KIB] if 8 <= size_kib <= line.flash_kib else flash
+    return Memory(flash, RAM_START + line.ram_kib * KIB)
 
 
 def lay_out(
-    firmware: Firmware, info: ChipInfo, memory_map: Any, read: Callable[[int, int], bytes | None]
+    firmware: Firmware, chip: str, memory: Memory, memory_map: Any, read: Callable[[int, int], bytes | None]
 ) -> Layout:
     writes, notes = [], []
     for part in firmware.parts:
         name = part.image.name
         if not part.verbatim:
-            _refuse_other_chip(part.image, info.chip)
-            _refuse_other_address(part, info.flash)
-        for segment in part.placed(info.flash.start):
+            _refuse_other_chip(part.image, chip, memory.ram_end)
+            _refuse_other_address(part, chip, memory.flash)
+        for segment in part.placed(memory.flash.start):
             region = memory_map.get_region_for_address(segment.address)
             if region is None or not (region.is_flash and region.flash):
                 writes.append(Write(name, segment.address, segment.data))  # The workflow refuses it.
-            elif segment.address in info.flash:
+            elif segment.address in memory.flash:
                 data = bytes(region.flash.override_security_bits(segment.address, segment.data))
                 writes.append(Write(name, segment.address, data))
                 if data != segment.data:
@@ -81,7 +92,8 @@ def lay_out(
     return Layout(writes, notes=notes)
 
 
-def _refuse_other_chip(image: Image, chip: str) -> None:
+def _refuse_other_chip(image: Image, chip: str, ram_end: int | None) -> None:
+    stack = int(image.metadata.get("initial_sp", "0"), 16)
     machine = str(image.metadata.get("machine", "arm"))
     if image.chip and not _could_be(image.chip, chip):
         other = f"the {image.chip}"
@@ -89,6 +101,8 @@ def _refuse_other_chip(image: Image, chip: str) -> None:
         other = "an AVR"
     elif "arm" not in machine.lower():
         other = f"another processor ({machine})"
+    elif ram_end and stack in _FIRST_RAM and stack > ram_end:
+        other = f"a chip with more RAM (its stack starts at {stack:#x})"
     else:
         return
     raise ImageMismatch(
@@ -105,12 +119,15 @@ def _could_be(built_for: str, chip: str) -> bool:
     return one in other or other in one
 
 
-def _refuse_other_address(part: Part, flash: range) -> None:
+def _refuse_other_address(part: Part, chip: str, flash: range) -> None:
     image = part.image
     if image.addressed or part.address is not None:
         return
     reset = int(image.metadata.get("reset_vector", hex(flash.start)), 16)
-    if image.format == "mcuboot" or reset not in flash[: max(image.segments[-1].end, _SMALLEST_BOOTLOADER)]:
+    # A build for MCUboot starts with its header, or with zeros in its place. Other families pad, too.
+    is_padded = chip.startswith(("stm32", "nrf")) and image.segments[0].data.startswith(bytes(8))
+    follows_bootloader = image.format == "mcuboot" or is_padded
+    if follows_bootloader or reset not in flash[: max(image.segments[-1].end, _SMALLEST_BOOTLOADER)]:
         raise ImageMismatch(
             f"{image.name} is not linked for the start of this chip's flash, {flash.start:#x}.",
             "If it is for this chip, give the address it was linked for, or flash its .hex or .elf file.",

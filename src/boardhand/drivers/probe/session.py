@@ -24,7 +24,8 @@ class ProbeSession:
         with link.attached(**({"connect_mode": "under-reset"} if link.options.under_reset else {})) as target:
             link.require_target("Flashing")
             self._map = target.memory_map
-            flash = placing.main_flash(link, self._map)
+            self._memory = placing.survey(link, self._map)
+            flash = self._memory.flash
             protection.refuse_if_locked(link)
             link.halt_at_reset()
             if link.rtt:
@@ -39,7 +40,7 @@ class ProbeSession:
         return ()
 
     def lay_out(self, firmware: Firmware) -> Layout:
-        return placing.lay_out(firmware, self.info, self._map, self._link.try_read)
+        return placing.lay_out(firmware, self.info.chip, self._memory, self._map, self._link.try_read)
 
     def sector(self, address: int) -> range:
         sector = self._region(address).flash.get_sector_info(address)

@@ -21,7 +21,7 @@ from pathlib import Path
 
 from boardhand.virtual.esp import VirtualEsp32C3
 from tests.support import modem_lines
-from tests.support.images import MB, esp_app, esp_idf_build
+from tests.support.images import MB, esp_app, esp_idf_build, esp_image
 
 APP_SIZE = 1_190_000
 BEST_BAUD = 2_000_000
@@ -81,7 +81,6 @@ class Rig:
 
     def _app(self, console) -> None:
         console.write("ready\n")
-        self.first_line_at = time.monotonic()
         self.spoke.set()
 
     def seconds(self, worker: ProcessPoolExecutor, build: Path, *call) -> float:
@@ -89,7 +88,7 @@ class Rig:
         began, returned = worker.submit(*call).result()
         app = (build / "app.bin").read_bytes()
         assert self.spoke.wait(5) and self.board.flash.read(0x10000, len(app)) == app
-        return max(returned, self.first_line_at) - began
+        return max(returned, self.board.uart.sent_until) - began
 
 
 def report(work: str, peer: str, peer_s: float, our_s: float, target: str) -> None:
@@ -141,7 +140,12 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ.update(modem_lines.environment(), BOARDHAND_STATE_DIR=str(folder), BOARDHAND_SERVICE="off")
         apps.insert(0, esp_app(payload=code_like(0)))
-        compare(stack, *(esp_idf_build(folder / str(n), app=app, rows=TABLE) for n, app in enumerate(apps)))
+        # Of real size, and compressible: esptool compresses nothing after a file that is not.
+        boot = esp_image("esp32c3", [(0x403CC000, bytes(4) + code_like(2)[:21_000])])
+        builds = [
+            esp_idf_build(folder / str(n), app=app, bootloader=boot, rows=TABLE) for n, app in enumerate(apps)
+        ]
+        compare(stack, *builds)
 
 
 if __name__ == "__main__":

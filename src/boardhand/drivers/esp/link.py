@@ -29,6 +29,10 @@ _PROBE_TIMEOUT_S = 0.4
 _SURE_BAUD = 460_800
 _STUB_FIRST = ("esp8266", "esp32", "esp32s2", "esp32p4")
 """The ESP8266's ROM cannot change its rate. On the others the stub changes the clock under the UART."""
+_UNSURE_OF_CRYSTAL = ("esp32", "esp32c2", "esp32c5")
+"""Their ROMs must be asked for a false rate, which esptool works out."""
+_ROM_SETTLE_S = 0.015
+"""esptool waits 50 ms. A ROM that needs more fails the probe, and then gets them."""
 _FLASH_RESET = (0x66, 0x99)
 
 
@@ -130,11 +134,20 @@ class Link:
 
     def _raise_baud(self) -> None:
         baud = self._usable_baud()
-        if baud != self.port.baudrate:
-            self._raised_in = "stub" if self.loader.IS_STUB else "rom"
-            with self.port.waiting(_PROBE_TIMEOUT_S):
-                self.loader.change_baud(baud)
-                self.loader.read_reg(self.loader.SPI_REG_BASE)
+        if baud == self.port.baudrate:
+            return
+        loader = self.loader
+        self._raised_in = "stub" if loader.IS_STUB else "rom"
+        with self.port.waiting(_PROBE_TIMEOUT_S):
+            if loader.IS_STUB or not self._takes_shortcuts or chip_name(loader) in _UNSURE_OF_CRYSTAL:
+                loader.change_baud(baud)
+            else:
+                loader.check_command(
+                    "change rate", loader.ESP_CMDS["CHANGE_BAUDRATE"], struct.pack("<II", baud, 0)
+                )
+                self.port.baudrate = baud
+                cancel.sleep(_ROM_SETTLE_S)
+            loader.read_reg(loader.SPI_REG_BASE)
 
     def _usable_baud(self) -> int:
         """Only a reset undoes a rate that the adapter lacks, so take no more risk than can be undone."""

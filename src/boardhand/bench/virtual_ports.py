@@ -36,10 +36,13 @@ class VirtualPorts:
     def ports(self) -> Ports:
         return self._closing.enter_context(closing(open_ports(self._caller, self.host)))
 
+    def plug(self, name: str, board: "VirtualBoard") -> None:
+        """Make `board` the device of that name."""
+        self._paths[name] = self.host.plug(board, f"virtual-{uuid.uuid4().hex[:8]}")
+
     def target(self, name: str, entry: DeviceEntry) -> Target:
         if name not in self._paths:
-            board = self._closing.enter_context(_make((entry.port or "").removeprefix(SCHEME)))
-            self._paths[name] = self.host.plug(board, f"virtual-{uuid.uuid4().hex[:8]}")
+            self.plug(name, self._closing.enter_context(_make((entry.port or "").removeprefix(SCHEME))))
         path = self._paths[name]
         described = board_named(entry.board or self.host.boards[path].board)
         spec = PortSpec(path, entry.applied_to(described.console), usb_path=path)

@@ -263,3 +263,24 @@ def test_a_bench_file_can_name_the_virtual_board(tmp_path):
     (tmp_path / "bench.toml").write_text('[devices.dut]\nport = "virtual://cortex-m"')
     with Bench.open(tmp_path / "bench.toml") as bench:
         assert bench.device().device_info()["flash_size"] == 256 * 1024
+
+
+@both_chips
+def test_a_glitch_at_any_step_of_attaching_is_a_clear_error(target):
+    failures = 0
+    with VirtualCortexM(target) as board:
+        for exchange in range(70):
+            board.faults.at(exchange, Fault.CORRUPT_SENT)
+            way = link.Link(
+                link.ProbeOptions(probe=board.usb.serial_number), VirtualHost(board), lambda: None
+            )
+            try:
+                with way.attached() as chip:
+                    chip.halt()
+                    chip.read_core_register("xpsr")
+            except errors.FlashFailed:
+                failures += 1
+            way.close()
+            board.faults.clear()
+            assert board.opened_probe is None
+    assert failures

@@ -96,7 +96,7 @@ class Link:
 
         with suppress(exceptions.Error, OSError):
             session.options["resume_on_disconnect"] = session.is_open and not any(
-                core.is_halted() for core in session.target.cores.values()
+                core.is_halted() for core in _cores(session.target)
             )
         try:
             session.close()
@@ -130,7 +130,7 @@ class Link:
     def halt_at_reset(self) -> None:
         """Reset, and stop every core before its first instruction."""
         with self.attached() as target:
-            others = [core for core in target.cores.values() if core is not target.primary_core]
+            others = [core for core in _cores(target) if core is not target.primary_core]
             for core in others:
                 core.set_reset_catch()
             target.reset_and_halt()
@@ -147,7 +147,7 @@ class Link:
             self.rtt.retire()
         booting()
         with self.attached() as target:
-            for core in target.cores.values():
+            for core in _cores(target):
                 core.resume()
 
     def require_target(self, purpose: str) -> None:
@@ -165,13 +165,24 @@ class Link:
         session = self._session = _new_session(probe, self.options, overrides)
         try:
             session.open()
+            # pyOCD only logs an error in setting a core up, and carries on with half of one.
+            if any("xpsr" not in core.core_registers.by_name for core in _cores(session.target)):
+                raise exceptions.DebugError("its core could not be set up")
         except Exception as error:  # On a locked nRF52, pyOCD trips over the missing core with a KeyError.
             is_locked = False
             with suppress(exceptions.Error, AttributeError, KeyError):
                 is_locked = session.target.is_locked()
             chip = self.chip
             self.close()
-            raise (Locked(chip) if is_locked else _translated(error)) from None
+            cause = exceptions.DebugError("no core was found") if isinstance(error, KeyError) else error
+            raise (Locked(chip) if is_locked else _translated(cause)) from None
+
+
+def _cores(target: Any) -> list[Any]:
+    """pyOCD lists bare memory ports among them."""
+    from pyocd.coresight.cortex_m import CortexM
+
+    return [core for core in target.cores.values() if isinstance(core, CortexM)]
 
 
 class _SkipSvd:

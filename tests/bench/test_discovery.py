@@ -81,6 +81,14 @@ def test_a_configured_port_is_followed_when_a_replug_renames_it(open_bench):
     assert (after.spec.key, after.port) == (before.spec.key, "virtual/0-1.1")
 
 
+def test_a_stranger_that_took_the_ports_name_is_not_taken_for_the_device(open_bench):
+    board, stranger = adapter("A50285BI"), adapter("STRANGER")
+    open_bench(board, toml='[devices.dut]\nport = "virtual/0-1.0"').devices()
+    with pytest.raises(DeviceAmbiguous, match="0-2, 0-1"):
+        open_bench(stranger, board).device()
+    assert stranger.line_changes == []
+
+
 def test_only_listed_devices_exist_and_an_id_is_never_opened(open_bench, tmp_path):
     bench = open_bench(
         adapter("LISTED11"), adapter("OTHER222"), toml='[devices.dut]\nserial_number = "listed11"'

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,21 @@ from boardhand.bench.discovery import Target
 from boardhand.bench.stream import Stream
 from boardhand.catalog.benchfile import BenchFile
 from boardhand.catalog.boards import Board
-from boardhand.errors import DeviceAmbiguous, DeviceBusy, DeviceNotFound, InvalidArguments, PolicyDenied
+from boardhand.errors import (
+    DeviceAmbiguous,
+    DeviceBusy,
+    DeviceNotFound,
+    InvalidArguments,
+    PolicyDenied,
+    Unsupported,
+)
 from boardhand.ports.protocols import Port, Ports
 from boardhand.toolkit.secrets import Secrets
 from boardhand.transports.protocols import Host
 
 if TYPE_CHECKING:
     from boardhand.bench.probe import Probe
+    from boardhand.bench.rig import Rig
 
 BUSY_WAIT_S = 1.0
 QUEUE_WAIT_S = 600.0
@@ -45,6 +53,7 @@ class Connection:
     secrets: Secrets
     for_model: bool
     turns: dict[str, Turn]
+    rig: "Rig"
 
     @property
     def key(self) -> str:
@@ -79,15 +88,18 @@ class Connection:
         self.target = self.rescan()
 
     def open(self, *, required: bool = True) -> Port:
+        if "scpi" in self.target.board.capabilities:  # Raw bytes would get past its limits.
+            hint = "Use set_supply, measure or send_scpi."
+            raise Unsupported(f"{self.target.id} is an instrument, and has no console.", hint)
         if self.target.state in ("absent", "ambiguous"):
             self.refresh()
         target = self.target
         if target.state == "ambiguous":
             raise DeviceAmbiguous(
                 f"Several devices fit the entry for {target.id!r}, at USB paths {', '.join(target.rivals)}.",
-                "Add usb_path to its entry in the bench file.",
+                "Name it by usb_path or serial_number in the bench file, and not by port.",
             )
-        self._check_urls()
+        self.check_urls()
         has_port = target.port is not None or target.state == "absent"
         try:
             port = self.ports.open(target.spec, required=required and has_port)
@@ -108,13 +120,21 @@ class Connection:
         """Returns the cursor of the write's mark."""
         if len(data) > MAX_WRITE_BYTES:
             raise InvalidArguments(f"{len(data)} bytes is over the 1 MiB of one write.", "Send it in pieces.")
+        if self.for_model and any(pin.input_only for pin in self.target.entry.pins.values()):
+            hint = "Use gpio_read and gpio_write."
+            raise PolicyDenied(f"Raw text could drive the input-only pins of {self.target.id}.", hint)
         with self.turn():
             if self.uses_rtt and self.probe:
                 return self.probe.send(port, data)
             return port.write(data, self.secrets.mask_bytes(data), BUSY_WAIT_S) - 1
 
+    def turn(self, purpose: str = "writing", wait_s: float = BUSY_WAIT_S) -> AbstractContextManager[None]:
+        """For raw use of the device, which can move any of its pins."""
+        self.rig.check_wires(self.target.id)
+        return self.queue(purpose, wait_s)
+
     @contextmanager
-    def turn(self, purpose: str = "writing", wait_s: float = BUSY_WAIT_S) -> Iterator[None]:
+    def queue(self, purpose: str, wait_s: float) -> Iterator[None]:
         turn = self.turns.get(self.key) or self.turns.setdefault(self.key, Turn())
         if not any(turn.lock.acquire(timeout=slice_s) for slice_s in cancel.slices(wait_s)):
             raise DeviceBusy(
@@ -142,13 +162,14 @@ class Connection:
             with port.lease(purpose, BUSY_WAIT_S):
                 yield port
 
-    def _check_urls(self) -> None:
-        """pyserial's URLs can connect anywhere and, as `spy://`, write files."""
+    def check_urls(self) -> None:
+        """VISA resources and pyserial's URLs can connect anywhere and, as `spy://`, write files."""
         entry = self.target.entry
         for port in (entry.port, entry.flash_port):
-            if port is None or "://" not in port or port.startswith("virtual://") or self.trusted:
+            if port is None or port.startswith("virtual://") or self.trusted:
                 continue
-            if self.for_model or not port.startswith(NETWORK_SCHEMES):
+            only_connects = "://" not in port or port.startswith(NETWORK_SCHEMES)
+            if ("://" in port or "::" in port) and (self.for_model or not only_connects):
                 raise untrusted(self.file, f"names a port URL for {self.target.id!r}")
 
 

@@ -29,13 +29,27 @@ class Target:
     rivals: tuple[str, ...] = ()
     """When ambiguous, the USB paths of the devices that fit the entry."""
 
+    @property
+    def names(self) -> list[str]:
+        """Its id, and the names that a bench file cannot change. Its identity comes last."""
+        spec = self.spec
+        names = (self.id, self.port, spec.port, spec.serial_number, spec.usb_path, spec.key)
+        return [name for name in names if name]
+
+    @property
+    def capabilities(self) -> list[str]:
+        """Its board's, and those that its wiring adds."""
+        entry, own = self.entry, self.board.capabilities
+        added = {"reset": entry.reset, "pins": entry.pins or "python" in own, "power": entry.power}
+        return list(dict.fromkeys([*own, *(name for name, has in added.items() if has)]))
+
     def as_data(self) -> dict[str, Any]:
         return {
             "id": self.id,
             "board": self.board.name,
             "port": self.port,
             "state": self.state,
-            "capabilities": list(self.board.capabilities),
+            "capabilities": self.capabilities,
             "serial_number": self.spec.serial_number,
             "usb_path": self.spec.usb_path,
         }
@@ -71,18 +85,26 @@ def configured(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
 def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) -> Target:
     is_url = "://" in port or "::" in port
     real = port if is_url else os.path.realpath(port)
+    # The kernel hands out names in the order of plugging, so the device that had this one may have lost it.
+    before = next((known for known in remembered() if known.configured_as == port), None)
+    renamed = next((found for found, who in plugged.items() if before and who.key == before.key), None)
     for attachment, identity in plugged.items():
         for index, name in enumerate(attachment.ports):
-            if name in (port, real):
-                if identity.configured_as != port and index == identity.port_index:
-                    remember(replace(identity, configured_as=port))
-                return _on_usb(device_id, entry, identity, attachment, index)
+            if name not in (port, real):
+                continue
+            target = _on_usb(device_id, entry, identity, attachment, index)
+            if renamed and renamed != attachment and name == port:
+                return replace(
+                    target, state="ambiguous", rivals=(str(renamed.usb_path), str(attachment.usb_path))
+                )
+            if identity.configured_as != port and index == identity.port_index:
+                if before:
+                    remember(replace(before, configured_as=None))
+                remember(replace(identity, configured_as=port))
+            return target
     present = is_url or Path(port).exists()
-    if not present:
-        for identity in remembered():
-            if identity.configured_as == port:
-                renamed = next((found for found, who in plugged.items() if who.key == identity.key), None)
-                return _on_usb(device_id, entry, identity, renamed)
+    if before and not present:
+        return _on_usb(device_id, entry, before, renamed)
     # The service has another working folder. A bare name, such as COM3, is no path.
     port = port if is_url or not (present or "/" in port) else str(Path(port).absolute())
     target = _unplugged(device_id, entry, f"port:{port}", state="available" if present else "absent")

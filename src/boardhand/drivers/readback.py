@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from boardhand import cancel
 from boardhand.errors import FlashFailed
 
 _WORD = 4
+_FIRST_LOOK = 64
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,10 @@ class ReadBack:
         return b"".join(blocks)
 
     def holds(self, address: int, data: bytes) -> bool:
-        return all(
-            self._read(span) == data[span.start - address : span.stop - address]
-            for span in self._spans(address, len(data))
-        )
+        """Another build nearly always differs in its vector table, so the first read is a short one."""
+        head = min(len(data), _FIRST_LOOK)
+        spans = chain(self._spans(address, head), self._spans(address + head, len(data) - head))
+        return all(self._read(span) == data[span.start - address : span.stop - address] for span in spans)
 
     def _spans(self, address: int, size: int) -> Iterator[range]:
         end = address + size

@@ -53,7 +53,7 @@ class UsartLink:
         for wait_s in _SYNC_WAITS_S:
             self._uart.discard()
             self._uart.port.write(SYNC)
-            if self._uart.find(b"[" + ACK + NACK + b"]$", wait_s):
+            if self._uart.find(b"[" + ACK + NACK + rb"]\Z", wait_s):
                 with suppress(LinkLost, Refused):
                     answer = self._get(Command.GET)
                     self._version, self._commands = answer[0], answer[1:]

@@ -14,7 +14,15 @@ def open_private(path: Path, mode: str) -> FileIO:
 
 def try_lock(path: Path) -> FileIO | None:
     """The lock, held until the file is closed; None if another has it."""
-    file = open_private(path, "a+")
+    if file := lock_file(open_private(path, "a+")):
+        with suppress(OSError):  # On a full disk the holder goes unnamed.
+            file.truncate(0)
+            file.write(b"%d" % os.getpid())
+    return file
+
+
+def lock_file(file: FileIO) -> FileIO | None:
+    """The file, now locked. If another has the lock, it is closed."""
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -28,9 +36,6 @@ def try_lock(path: Path) -> FileIO | None:
     except (BlockingIOError, PermissionError):
         file.close()
         return None
-    with suppress(OSError):  # On a full disk the holder goes unnamed.
-        file.truncate(0)
-        file.write(b"%d" % os.getpid())
     return file
 
 

@@ -1,0 +1,163 @@
+"""Reads the results that a board's own test framework prints. No I/O.
+
+Formats: Unity's unity.c and unity_fixture.c, and Zephyr's tc_util.h and ztest.c.
+"""
+
+import re
+from collections import Counter
+from typing import Literal, NamedTuple
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+MAX_CASES = 100_000
+MAX_MESSAGE_LINES = 20
+
+_OUTCOMES: dict[str, Outcome] = {
+    "PASS": "passed",
+    "FAIL": "failed",
+    "FLAKY": "failed",
+    "IGNORE": "skipped",
+    "SKIP": "skipped",
+}
+_CLUE = re.compile(r"PASS|FAIL|FLAKY|IGNORE|SKIP|TEST|START|PROJECT| Tests | test (?:run|suite) ")
+
+_UNITY_RESULT = re.compile(
+    r"(?:^|\.[A-Za-z+]{1,3}):\d+:(?P<name>.{0,300}?):(?P<word>PASS|FAIL|IGNORE)\b(?::\s*(?P<message>.*))?"
+)
+_UNITY_END = re.compile(r"(?<!\d)(\d{1,9}) Tests (\d{1,9}) Failures \d+ Ignored")
+_FIXTURE_BEGIN = re.compile(r"Unity test run \d+ of \d+")
+_FIXTURE_CASE = re.compile(r"(?P<ignored>IGNORE_)?TEST\((?P<group>\w+), (?P<name>\w+)\)")
+_FIXTURE_PASS = re.compile(r"(?:^| )PASS(?: \(\d+ ms\))?$")
+
+_ZTEST_SUITE = re.compile(r"Running (?:TESTSUITE|test suite) (\S+)$")
+_ZTEST_START = re.compile(r"(?:^|\s)START - (\S+)$")
+_ZTEST_RESULT = re.compile(r"(?:^|\s)(PASS|FAIL|SKIP) - (\S+)(?: in (\d{1,9}\.\d+) seconds)?$")
+_ZTEST_SUMMARY = re.compile(r"- (PASS|FAIL|SKIP|FLAKY) - \[(\w+\.\S+)\]")
+_ZTEST_END = re.compile(r"PROJECT EXECUTION (SUCCESSFUL|FAILED)")
+
+
+class Case(NamedTuple):
+    name: str
+    outcome: Outcome
+    message: str = ""
+    duration_s: float = 0
+
+
+class CaseParser:
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self.problems: list[str] = []
+        """What is wrong with a run as a whole."""
+        self.runs = 0
+        """How many have ended."""
+        self.progress = 0
+        self._framework: Literal["unity", "fixture", "ztest"] | None = None
+        self._names: Counter[str] = Counter()
+        self._first_of_run = 0
+        self._suite = ""
+        self._begun: str | None = None
+        self._said: list[str] = []
+
+    @property
+    def running(self) -> bool:
+        return self._framework is not None
+
+    def feed(self, line: str) -> None:
+        line = line.strip()
+        if _CLUE.search(line) and (self._read_unity(line) or self._read_ztest(line)):
+            self.progress += len(self.cases) < MAX_CASES
+        elif self._begun and line and len(self._said) < MAX_MESSAGE_LINES:
+            self._said.append(line)
+
+    def stop(self) -> None:
+        """No more will come."""
+        if self.running:
+            done = self.cases[self._first_of_run :]
+            last = f"after {done[-1].name}" if done else "before its first case"
+            self.problems.append(f"The run stopped early, {f'in {self._begun}' if self._begun else last}.")
+            self._fail_begun_case()
+            self._end_run()
+
+    def abandon(self) -> None:
+        """The test itself has reset the board."""
+        self._framework = self._begun = None
+        self._first_of_run = len(self.cases)
+
+    def _read_unity(self, line: str) -> bool:
+        named = _FIXTURE_CASE.search(line)
+        name = named and f"{named['group']}.{named['name']}"
+        if end := _UNITY_END.search(line):
+            self._end_unity(total=int(end[1]), failures=int(end[2]))
+        elif result := _UNITY_RESULT.search(line):
+            self._framework = self._framework or "unity"
+            self._add(name or result["name"] or self._begun or "unnamed", result["word"], line)
+        elif _FIXTURE_BEGIN.search(line):
+            self.stop()
+            self._framework = "fixture"
+        elif named and name and line.startswith(named[0]):
+            self._framework = "fixture"
+            self._begin(name)
+            if named["ignored"] or _FIXTURE_PASS.search(line):
+                self._add(name, "IGNORE" if named["ignored"] else "PASS")
+        elif self._framework == "fixture" and self._begun and _FIXTURE_PASS.search(line):
+            self._add(self._begun, "PASS")
+        else:
+            return False
+        return True
+
+    def _end_unity(self, total: int, failures: int) -> None:
+        self._fail_begun_case()
+        seen = self.cases[self._first_of_run :]
+        if failures > sum(case.outcome == "failed" for case in seen):
+            self.problems.append(f"Unity counted {failures} failures, and not all of them were printed.")
+        elif total > len(seen) and self._framework == "unity":  # A fixture run may name only its failures.
+            self.problems.append(f"Unity counted {total} cases, and only {len(seen)} were printed.")
+        self._end_run()
+
+    def _read_ztest(self, line: str) -> bool:
+        if suite := _ZTEST_SUITE.search(line):
+            self._fail_begun_case()
+            self._framework, self._suite = "ztest", f"{suite[1]}."
+        elif end := _ZTEST_END.search(line):
+            self._end_ztest(failed=end[1] == "FAILED")
+        elif (result := _ZTEST_RESULT.search(line)) and (self._framework == "ztest" or result[3]):
+            self._framework = "ztest"
+            self._add(self._suite + result[2], result[1], "\n".join(self._said), float(result[3] or 0))
+        elif self._framework != "ztest":
+            return False
+        elif start := _ZTEST_START.search(line):
+            self._begin(self._suite + start[1])
+        elif summary := _ZTEST_SUMMARY.search(line):
+            if summary[2] not in self._names:  # A build that is not verbose names its cases only here.
+                self._add(summary[2], summary[1], line)
+        else:
+            return False
+        return True
+
+    def _end_ztest(self, failed: bool) -> None:
+        self._fail_begun_case()
+        if failed and not any(case.outcome == "failed" for case in self.cases[self._first_of_run :]):
+            self.problems.append("ztest reported PROJECT EXECUTION FAILED, though no case failed.")
+        self._end_run()
+
+    def _begin(self, name: str) -> None:
+        self._fail_begun_case()
+        self._begun = name
+
+    def _fail_begun_case(self) -> None:
+        if self._begun:
+            self._add(self._begun, "FAIL", "\n".join(["It began and never ended.", *self._said]))
+
+    def _add(self, name: str, word: str, message: str = "", duration_s: float = 0) -> None:
+        self._begun, self._said = None, []
+        if len(self.cases) >= MAX_CASES:
+            self.problems[:] = [f"The board ran more than {MAX_CASES} cases in one test."]
+            return
+        self._names[name] += 1
+        unique = name if self._names[name] == 1 else f"{name} #{self._names[name]}"
+        self.cases.append(Case(unique, _OUTCOMES[word], "" if word == "PASS" else message, duration_s))
+
+    def _end_run(self) -> None:
+        self.runs += 1
+        self._suite = ""
+        self.abandon()

@@ -1,0 +1,209 @@
+"""The boards that a run may use, and leasing them to one test at a time."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from boardhand import cancel
+from boardhand.bench import Bench, Device
+from boardhand.bench.discovery import Target
+from boardhand.bench.virtual_ports import SCHEME
+from boardhand.catalog.benchfile import BenchFile, DeviceEntry, load_bench_file
+from boardhand.errors import BoardhandError, DeviceAmbiguous, DeviceBusy, DeviceNotFound
+from boardhand.frontends.pytest_plugin.locks import BoardLock, lock_path, try_lock
+from boardhand.frontends.pytest_plugin.preparing import Flasher
+from boardhand.frontends.pytest_plugin.settings import Options, Wishes
+from boardhand.frontends.pytest_plugin.watch import has_console, is_away
+from boardhand.ports import control, service_enabled
+
+POLL_S = 0.02
+BUSY_POLL_S = 0.2
+BUSY_GRACE_S = 1.0
+
+
+class Pool:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.flasher = Flasher()
+        self._bench: Bench | None = None
+        self._locks: dict[str, BoardLock] = {}
+        """By the key of the device's port."""
+        self._leased: set[str] = set()
+        self._missed: set[str] = set()
+        self._blocked_since: dict[tuple[str, ...], float] = {}
+        self._queues: set[Path] = set()
+
+    @cached_property
+    def file(self) -> BenchFile:
+        with chdir(self.options.folder):
+            file = load_bench_file(self.options.config)
+        virtual = {name: DeviceEntry(port=port) for name, port in self._names if port.startswith(SCHEME)}
+        return replace(file, devices=file.devices | virtual)
+
+    @property
+    def bench(self) -> Bench:
+        self._bench = self._bench or Bench.open(self.file, caller=f"pytest (pid {os.getpid()})")
+        return self._bench
+
+    @cached_property
+    def named(self) -> list[Target]:
+        with chdir(self.options.folder):
+            targets = [self.bench.resolve(name) for name, _ in self._names]
+        return list({target.id: target for target in targets}.values())
+
+    def fitting(self, wishes: Wishes, count: int | None) -> list[str]:
+        """The boards that can serve a test. Unless named, they must leave no choice."""
+        targets = self.named or self.bench.devices()
+        if not targets:
+            self.bench.resolve()
+        ids = [target.id for target in targets if wishes.fit(target.board)]
+        if not self.named and len(ids) > (count or 1):
+            raise DeviceAmbiguous(
+                f"There are {len(ids)} devices: {', '.join(ids)}.", "Say which with --boardhand-device."
+            )
+        return ids
+
+    def call_roll(self) -> None:
+        """A missing board costs the run one error, even if the others can do its work."""
+        present = self._present()
+        for target in self.named:
+            if target.id not in present | self._missed:
+                with ExitStack() as stack, suppress(DeviceBusy):
+                    self._take(target.id, stack)
+
+    def lease(self, ids: Sequence[str], count: int, stack: ExitStack) -> list[Device]:
+        """Any `count` of these, all at once or none, until `stack` closes."""
+        gone = self._missed and self._missed - self._present()
+        if len(left := [id for id in ids if id not in gone]) >= count:
+            ids = left
+        with self.queue(f"boards {ids}"):
+            while not (devices := self._try_lease(ids, count, stack)):
+                time.sleep(POLL_S)
+        return devices
+
+    @contextmanager
+    def queue(self, name: str) -> Iterator[None]:
+        """One worker at a time. Whoever has just had a turn must line up behind those who wait."""
+        with ExitStack() as stack:
+            if self.options.is_worker:
+                path = lock_path(name, f"{self.options.job}.queue")
+                self._queues.add(path)
+                while not (lock := try_lock(path)):
+                    time.sleep(POLL_S)
+                stack.enter_context(lock)
+            yield
+
+    def close(self) -> None:
+        self._give_up_idle_boards()
+        self._close_bench()
+        for path in self._queues:
+            if lock := try_lock(path):
+                with lock, suppress(OSError):
+                    path.unlink()
+
+    @cached_property
+    def _names(self) -> list[tuple[str, str]]:
+        """Each device as it is called and as it was given. A virtual board is a new one each time."""
+        return [
+            (f"virtual-{number}" if given.startswith(SCHEME) else given, given)
+            for number, given in enumerate(self.options.devices, 1)
+        ]
+
+    def _present(self) -> set[str]:
+        return {target.id for target in self.bench.devices() if target.state != "absent"}
+
+    def _try_lease(self, ids: Sequence[str], count: int, stack: ExitStack) -> list[Device]:
+        devices: list[Device] = []
+        refusals: list[DeviceBusy] = []
+        with ExitStack() as attempt:
+            for id in sorted(ids, key=lambda id: not self._is_claimed(id)):
+                try:
+                    devices += filter(None, [self._take(id, attempt)])
+                except DeviceBusy as refusal:
+                    refusals.append(refusal)
+                if len(devices) == count:
+                    stack.push(attempt.pop_all())
+                    self._blocked_since.clear()
+                    return sorted(devices, key=lambda device: ids.index(device.id))
+        if len(ids) - len(refusals) < count:
+            self._wait_for_strangers(tuple(ids), refusals)
+        return []
+
+    def _wait_for_strangers(self, ids: tuple[str, ...], refusals: list[DeviceBusy]) -> None:
+        """The time runs on from test to test, so that a whole run queues only once."""
+        self._give_up_idle_boards()
+        since = self._blocked_since.setdefault(ids, time.monotonic())
+        if time.monotonic() - since >= max(self.options.wait_s, BUSY_GRACE_S):
+            causes = " ".join(refusal.message for refusal in refusals)
+            raise DeviceBusy(causes, "Queue for it, or for longer, with --boardhand-wait SECONDS.")
+        cancel.sleep(BUSY_POLL_S)
+
+    def _take(self, id: str, stack: ExitStack) -> Device | None:
+        """None while another worker has it."""
+        target = self.bench.resolve(id)
+        with ExitStack() as taking:
+            if not (target.entry.port or "").startswith(SCHEME):
+                if target.spec.key not in self._locks or not self._locks[target.spec.key].claimed:
+                    self._locks[target.spec.key] = BoardLock(_place(target), self.options.job)
+                if not (turn := self._locks[target.spec.key].take_turn(id)):
+                    return None
+                taking.enter_context(turn)
+            self._leased.add(target.spec.key)
+            taking.callback(self._end_turn, target.spec.key)
+            device = self.bench.device(id, listen=False)
+            self._check_present(device)
+            if has_console(device) or "flash" in device.board.capabilities:
+                taking.enter_context(device.hold("running tests"))
+            stack.push(taking.pop_all())
+        return device
+
+    def _check_present(self, device: Device) -> None:
+        if is_away(device, patient=device.id not in self._missed):
+            self._missed.add(device.id)
+            where = device._connection.target.entry.port
+            raise DeviceNotFound(
+                f"{device.id} is not connected{f' at {where}' if where else ''}.",
+                "Check its cable and its power. `boardhand doctor` may say more.",
+            )
+        self._missed.discard(device.id)
+
+    def _end_turn(self, key: str) -> None:
+        self._leased.discard(key)
+        if self.options.is_worker and self._locks and not self._leased and not service_enabled():
+            self._close_bench()  # The ports are this process's own, and the next worker needs them.
+
+    def _is_claimed(self, id: str) -> bool:
+        lock = self._locks.get(self.bench.resolve(id).spec.key)
+        return lock is not None and lock.claimed
+
+    def _give_up_idle_boards(self) -> None:
+        for key, lock in self._locks.items():
+            if lock.claimed and key not in self._leased:
+                with suppress(BoardhandError):
+                    _let_port_go(key, lock)
+                lock.give_up_claim()
+
+    def _close_bench(self) -> None:
+        if self._bench:
+            self._bench.close()
+            self._bench = None
+
+
+def _place(target: Target) -> str:
+    """Ids and keys depend on the bench file and the state folder; the socket and the device node do not."""
+    if target.spec.usb_path:
+        return f"usb:{target.spec.usb_path}#{target.spec.port_index}"
+    return os.path.realpath(target.port) if target.port and Path(target.port).exists() else target.spec.key
+
+
+def _let_port_go(key: str, lock: BoardLock) -> None:
+    """Our service would keep the port from a job that has another one."""
+    if turn := lock.take_turn(key):
+        with turn:
+            service = control.service_status()
+            if service and any(port.key == key and not port.kept_for for port in service.ports):
+                control.release(key)

@@ -1,0 +1,147 @@
+"""What a red test says: who is at fault, and the evidence. Firmware fails a test; the bench errs."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import boardhand
+from boardhand import errors
+from boardhand.bench.export import write_text
+from boardhand.bench.lines import lines_of
+from boardhand.diagnosis import Verdict
+from boardhand.frontends.pytest_plugin.settings import file_name
+from boardhand.frontends.pytest_plugin.trial import Trial
+from boardhand.frontends.pytest_plugin.watch import Watch, is_away
+from boardhand.toolkit.text import clip, printable
+from boardhand.virtual.replay import ReplayMismatch
+
+MAX_SHOWN_LINE_CHARS = 300
+
+_PACKAGE = Path(boardhand.__file__).parent
+_BENCH_FAULTS = (
+    errors.DeviceAmbiguous,
+    errors.DeviceBusy,
+    errors.DeviceNotFound,
+    errors.Disconnected,
+    errors.FlashFailed,
+    errors.PermissionDenied,
+    errors.VerifyFailed,
+)
+_FIRMWARE_FAULTS = (errors.BootFailed, errors.Timeout)
+
+
+def hide_our_frames(call: pytest.CallInfo[None]) -> None:
+    if call.excinfo and _is_ours(call.excinfo.value):
+        call.excinfo.traceback = call.excinfo.traceback.filter(
+            lambda entry: not Path(entry.path).is_relative_to(_PACKAGE)
+        )
+
+
+def amend(report: pytest.TestReport, call: pytest.CallInfo[None], trial: Trial) -> None:
+    error = call.excinfo.value if call.excinfo else None
+    if error is not None and not isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        with suppress(errors.BoardhandError):
+            trial.linger()
+        _assign_blame(report, error, trial)
+        if report.failed:
+            for role, watch in trial.watches.items():
+                _add_section(report, f"boardhand: {watch.device.id}", _evidence(report, trial, role))
+    is_last = call.when == "call" or error is not None
+    if is_last and trial.watches and trial.wishes.cases is not False and not report.skipped:
+        report.boardhand_cases = _cases(trial)  # type: ignore[attr-defined]
+
+
+def _is_ours(error: BaseException) -> bool:
+    return isinstance(error, errors.BoardhandError | ReplayMismatch)
+
+
+def _assign_blame(report: pytest.TestReport, error: BaseException, trial: Trial) -> None:
+    """pytest tells an error from a failure only by the phase that it is reported in."""
+    if fault := _bench_fault(error, trial):
+        during = f"\n\nThe test had got to:\n{report.longreprtext}" if report.when == "call" else ""
+        _make_error(report, f"Bench fault: {fault}{during}")
+    elif report.when == "setup" and isinstance(error, _FIRMWARE_FAULTS) and trial.watches:
+        report.when = "call"
+    elif report.when == "setup" and isinstance(error, errors.BoardhandError):
+        _make_error(report, f"The test could not start: {error}")
+
+
+def _make_error(report: pytest.TestReport, text: str) -> None:
+    report.when, report.outcome, report.longrepr = "setup", "failed", printable(text)
+    vars(report).pop("wasxfail", None)  # What was expected to fail is the firmware.
+
+
+def _bench_fault(error: BaseException, trial: Trial) -> str | None:
+    watches = list(trial.watches.values())
+    crashes = [crash for watch in watches for crash in watch.crashes]
+    for crash in crashes:
+        if crash.diagnosis.verdict is Verdict.DOWNLOAD_MODE:
+            return crash.diagnosis.cause
+    if isinstance(error, _BENCH_FAULTS):
+        # A crash takes a native USB port down with it.
+        return None if crashes and isinstance(error, errors.Disconnected) else str(error)
+    if crashes or trial.options.replay:
+        return None
+    return next(filter(None, (_fault_of(watch, error) for watch in watches)), None)
+
+
+def _fault_of(watch: Watch, error: BaseException) -> str | None:
+    id = watch.device.id
+    with suppress(errors.BoardhandError):
+        if is_away(watch.device):
+            return f"{id} was unplugged, or lost its power, during the test."
+    if watch.was_cut_off and isinstance(error, errors.Timeout | pytest.fail.Exception):
+        return f"{id} was disconnected for a while during the test."
+    if watch.restarted and not watch.heard_anything and "flash" in watch.device.board.capabilities:
+        try:
+            watch.device.device_info()
+        except errors.BoardhandError as silence:
+            if isinstance(silence, errors.FlashFailed | errors.Timeout):
+                return f"{id} has said nothing, and nor does its bootloader answer. Check its power."
+    return None
+
+
+def _evidence(report: pytest.TestReport, trial: Trial, role: str) -> str:
+    watch = trial.watches[role]
+    lines = [clip(str(line), MAX_SHOWN_LINE_CHARS) for line in watch.last_lines]
+    if not watch.heard_anything:
+        lines.append("The board said nothing at all during this test.")
+    for crash in watch.crashes:
+        if crash.diagnosis.cause not in report.longreprtext:
+            lines += ["", str(crash)]
+    path = trial.options.logs / file_name(trial.item, role, ".log")
+    try:
+        _save_timeline(watch, path)
+        lines += ["", f"The whole timeline: {path}"]
+    except (OSError, errors.BoardhandError) as error:
+        lines += ["", f"The timeline could not be saved: {error}"]
+    return printable("\n".join(lines))
+
+
+def _save_timeline(watch: Watch, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
+        write_text(file, lines_of(watch.records()))
+
+
+def _add_section(report: pytest.TestReport, title: str, text: str) -> None:
+    """To the failure itself, since JUnit XML leaves a report's own sections out."""
+    longrepr: Any = report.longrepr
+    if hasattr(longrepr, "addsection"):
+        longrepr.addsection(title, text)
+    else:
+        report.longrepr = f"{longrepr}\n\n{f' {title} '.center(80, '-')}\n{text}"
+
+
+def _cases(trial: Trial) -> list[tuple[str, str, str, float]]:
+    cases: list[tuple[str, str, str, float]] = []
+    for role, watch in trial.watches.items():
+        watch.cases.stop()
+        prefix = f"{role}." if len(trial.watches) > 1 else ""
+        cases += [
+            (printable(prefix + case.name), case.outcome, printable(case.message), case.duration_s)
+            for case in watch.cases.cases
+        ]
+    return cases

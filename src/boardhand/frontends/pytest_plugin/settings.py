@@ -1,0 +1,112 @@
+"""What a run asks for with options, and what a test asks for with its marker."""
+
+import hashlib
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pytest
+from pydantic import Field, ValidationError, field_validator
+
+from boardhand.bench.stored import slug
+from boardhand.catalog.boards import Board, all_boards, board_named
+from boardhand.catalog.strict import StrictModel, explain
+from boardhand.errors import InvalidArguments
+
+
+@dataclass(frozen=True)
+class Options:
+    job: str
+    """The same in all the xdist workers of one run."""
+    is_worker: bool
+    folder: Path
+    """Where pytest was started; a test may have left it since."""
+    devices: tuple[str, ...]
+    config: Path | None
+    firmware: Path | None
+    erase: str | None
+    wait_s: float
+    logs: Path
+    record: Path | None
+    replay: Path | None
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Self:
+        folder, worker = config.invocation_params.dir, getattr(config, "workerinput", None)
+
+        def path(name: str) -> Path | None:
+            given = config.getoption(f"boardhand_{name}")
+            return None if given is None else folder / Path(given).expanduser()
+
+        return cls(
+            job=worker["testrunuid"] if worker else uuid.uuid4().hex,
+            is_worker=worker is not None,
+            folder=folder,
+            devices=tuple(id.strip() for ids in config.option.boardhand_device for id in ids.split(",")),
+            config=path("config"),
+            firmware=path("firmware"),
+            erase=config.option.boardhand_erase,
+            wait_s=config.option.boardhand_wait,
+            logs=path("logs") or folder / "boardhand-logs",
+            record=path("record"),
+            replay=path("replay"),
+        )
+
+
+class Wishes(StrictModel):
+    """The arguments of a test's `boardhand` markers, the closest one winning."""
+
+    board: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    count: int | None = Field(default=None, ge=1)
+    optional: bool = False
+    firmware: tuple[Path, ...] = ()
+    erase: str | None = None
+    expect_crash: bool = False
+    cases: bool | None = None
+    case_timeout_s: float = Field(default=30, gt=0)
+
+    @classmethod
+    def of(cls, item: pytest.Item) -> Self:
+        given: dict[str, Any] = {}
+        for marker in item.iter_markers("boardhand"):
+            if marker.args:
+                raise InvalidArguments("The boardhand marker takes only keywords.", "Write board='esp32c3'.")
+            given = {**marker.kwargs, **given}
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise InvalidArguments(f"The boardhand marker: {explain(error, cls)}", "Correct it.") from None
+
+    @field_validator("board", "needs", "firmware", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | Path) else value
+
+    @field_validator("board")
+    @classmethod
+    def _known_boards(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(board_named(name).name for name in names)
+
+    @field_validator("needs")
+    @classmethod
+    def _known_capabilities(cls, needs: tuple[str, ...]) -> tuple[str, ...]:
+        known = {capability for board in all_boards().values() for capability in board.capabilities}
+        if not known.issuperset(needs):
+            raise ValueError(f"should be among {', '.join(sorted(known))}")
+        return needs
+
+    def fit(self, board: Board) -> bool:
+        is_named = not self.board or board.name in self.board or board.chip in self.board
+        return is_named and set(self.needs) <= set(board.capabilities)
+
+    def __str__(self) -> str:
+        return f"{' or '.join(self.board) or 'board'}{' with ' if self.needs else ''}{', '.join(self.needs)}"
+
+
+def file_name(item: pytest.Item, device: str, suffix: str) -> str:
+    """Not by the test's folder, which pytest names differently with each root that it settles on."""
+    test = f"{item.path.stem}::{item.nodeid.partition('::')[2]}"
+    digest = hashlib.sha256(f"{test}/{device}".encode()).hexdigest()[:6]
+    return f"{slug(test)[:120]}.{slug(device)[:60]}.{digest}{suffix}"

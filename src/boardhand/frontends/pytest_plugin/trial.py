@@ -1,0 +1,228 @@
+"""One test's use of boards: getting them, watching them, and judging what they did."""
+
+import time
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from boardhand.bench import Bench, Device
+from boardhand.bench.replay import replay, save_recording
+from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, InvalidArguments
+from boardhand.frontends.pytest_plugin.pool import Pool
+from boardhand.frontends.pytest_plugin.preparing import await_boot, fresh_cursor, restart
+from boardhand.frontends.pytest_plugin.settings import Wishes, file_name
+from boardhand.frontends.pytest_plugin.watch import Watch, WatchedDevice, has_console, is_away
+from boardhand.line import LineSettings
+from boardhand.toolkit.text import printable
+
+
+class Trial:
+    def __init__(self, item: pytest.Function, pool: Pool) -> None:
+        self.item = item
+        self.options = pool.options
+        self.watches: dict[str, Watch] = {}
+        """By role: `dut`, `dut2` and so on, or the id of a device taken from the bench."""
+        self._pool = pool
+        self._devices: dict[str, Device] = {}
+        self._leases = ExitStack()
+        self._replays = ExitStack()
+        self._crashes_judged: int | None = None
+
+    @cached_property
+    def wishes(self) -> Wishes:
+        return Wishes.of(self.item)
+
+    @cached_property
+    def duts(self) -> list[Device]:
+        count = self.wishes.count or (None if "duts" in self.item.fixturenames else 1)
+        if self.options.replay:
+            return self._replayed_duts(count)
+        ids = self._choices(count)
+        count = count or len(ids)
+        firmware = self._firmware(count)
+        held = [self._devices[id] for id in ids if id in self._devices][:count]
+        free = [id for id in ids if id not in self._devices]
+        leased = held + (self._lease(free, count - len(held)) if len(held) < count else [])
+        return [self._prepare(_role(n), device, firmware[n], is_dut=True) for n, device in enumerate(leased)]
+
+    @cached_property
+    def bench(self) -> Bench:
+        return TrialBench(self, self._pool.bench)
+
+    def device(self, device_id: str | None) -> Device:
+        if self.options.replay:
+            role = device_id or _role(0)
+            return self.watches[role].device if role in self.watches else self._replayed(role)
+        id = self._pool.bench.resolve(device_id).id
+        if id not in self._devices:
+            [device] = self._lease([id], 1)
+            is_dut = any(target.id == id for target in self._pool.named)
+            self._prepare(device_id or _role(0), device, self._firmware(1)[0] if is_dut else None, is_dut)
+        return self._devices[id]
+
+    def conclude(self) -> None:
+        """Fail a test that returned, if its boards tell another story."""
+        __tracebackhide__ = True
+        self.linger()
+        for watch in self.watches.values():
+            if self.wishes.cases is not False:
+                watch.await_cases(
+                    bool(self.wishes.cases) and watch is self._first, self.wishes.case_timeout_s
+                )
+        if problems := [*self._crash_problems(), *self._case_problems()]:
+            pytest.fail(printable("\n".join(problems)), pytrace=False)
+        for watch in self.watches.values():
+            if is_away(watch.device):
+                raise Disconnected(f"{watch.device.id} went away during the test.", "Check its cable.")
+        self._replays.close()
+        self._record()
+        self._crashes_judged = self._count_crashes()
+
+    def linger(self) -> None:
+        since = time.monotonic()
+        for watch in self.watches.values():
+            watch.linger(0 if self.options.replay else since)
+
+    def check_teardown(self) -> None:
+        """The test's own fixtures may have crashed a board since it passed."""
+        __tracebackhide__ = True
+        if self._crashes_judged is None or self.options.replay:
+            return
+        for watch in self.watches.values():
+            if watch.catch_up():
+                watch.linger(time.monotonic())
+        if self._count_crashes() > self._crashes_judged and (problems := self._crash_problems()):
+            pytest.fail(printable("\n".join(problems)), pytrace=False)
+
+    def close(self) -> None:
+        with suppress(AssertionError):  # A test that failed has not played its recordings out.
+            self._replays.close()
+        self._leases.close()
+
+    @property
+    def _first(self) -> Watch:
+        return next(iter(self.watches.values()))
+
+    def _choices(self, count: int | None) -> list[str]:
+        ids = self._pool.fitting(self.wishes, count)
+        if len(ids) < (count or 1):
+            lack = f"The test asks for {count or 1} {self.wishes}, and the run has {len(ids)}."
+            if self.wishes.optional:
+                pytest.skip(lack)
+            raise DeviceNotFound(lack, "Add one with --boardhand-device, or mark the test optional=True.")
+        return ids
+
+    def _firmware(self, count: int) -> list[Path | None]:
+        """One for each board, checked before any is touched."""
+        paths: list[Path | None] = [self.item.path.parent / path for path in self.wishes.firmware]
+        paths = paths or [self.options.firmware]
+        if len(paths) not in (1, count):
+            raise InvalidArguments(
+                f"The marker gives {len(paths)} firmwares for {count} boards.", "Give one, or one for each."
+            )
+        for path in filter(None, paths):
+            self._pool.flasher.load(path)
+        return paths * (count // len(paths))
+
+    def _lease(self, ids: list[str], count: int) -> list[Device]:
+        if not self._devices:
+            if {"bench", "async_bench"} & set(self.item.fixturenames):
+                # It may wait for a device while it holds another, which is safe for one test at a time.
+                self._leases.enter_context(self._pool.queue("bench"))
+            self._pool.call_roll()
+        return self._pool.lease(ids, count, self._leases)
+
+    def _prepare(self, role: str, leased: Device, firmware: Path | None, is_dut: bool) -> Device:
+        erase = (self.wishes.erase or self.options.erase) if is_dut else None
+        if leased.id in self._devices:
+            return leased
+        self._devices[leased.id] = leased
+        restarted = self._pool.flasher.provide(leased, firmware, erase) or restart(leased)
+        if has_console(leased):
+            port = leased._connection.open(required=False)
+            self._leases.callback(_restore_settings, leased, port.status().settings)
+            start = await_boot(port) if restarted else fresh_cursor(port, self.item.nodeid)
+            self._devices[leased.id] = self._watch(role, leased, start, restarted)
+        return self._devices[leased.id]
+
+    def _watch(self, role: str, device: Device, start: int, restarted: bool) -> Device:
+        while role in self.watches:
+            role += "-again"
+        self.watches[role] = Watch(WatchedDevice(device._connection), start, restarted)
+        return self.watches[role].device
+
+    def _replayed_duts(self, count: int | None) -> list[Device]:
+        if count is None:
+            count = 1
+            while self._recording(_role(count)).exists():
+                count += 1
+        return [self.device(_role(number)) for number in range(count)]
+
+    def _replayed(self, role: str) -> Device:
+        device = self._replays.enter_context(replay(self._recording(role), self._pool.file))
+        return self._watch(role, device, 0, restarted=False)
+
+    def _recording(self, role: str) -> Path:
+        folder = self.options.replay or self.options.record
+        assert folder is not None
+        return folder / file_name(self.item, role, ".jsonl")
+
+    def _record(self) -> None:
+        if self.options.record and not self.options.replay:
+            for role, watch in self.watches.items():
+                records = (record for record in watch.records() if record.cursor > watch.start)
+                save_recording(watch.device, records, self._recording(role))
+
+    def _count_crashes(self) -> int:
+        return sum(len(watch.crashes) for watch in self.watches.values())
+
+    def _crash_problems(self) -> list[str]:
+        if self.wishes.expect_crash:
+            return [] if self._count_crashes() else ["The test expects a crash, and there was none."]
+        return [
+            f"{watch.device.id}: {crash}"
+            for watch in self.watches.values()
+            for crash in watch.crashes
+            if not crash.expected
+        ]
+
+    def _case_problems(self) -> list[str]:
+        problems = []
+        for watch in self.watches.values() if self.wishes.cases is not False else ():
+            parser = watch.cases
+            problems += [f"{watch.device.id}: {problem}" for problem in parser.problems]
+            if failed := [case.name for case in parser.cases if case.outcome == "failed"]:
+                names = ", ".join(failed[:10])
+                problems.append(
+                    f"{watch.device.id}: {len(failed)} of {len(parser.cases)} cases failed: {names}"
+                )
+        if self.wishes.cases and not any(w.cases.progress for w in self.watches.values()):
+            problems.append(f"No Unity or ztest run began within {self.wishes.case_timeout_s:g} s.")
+        return problems
+
+
+class TrialBench(Bench):
+    """The run's bench as one test sees it."""
+
+    def __init__(self, trial: Trial, bench: Bench) -> None:
+        vars(self).update(vars(bench))
+        self._trial = trial
+
+    def device(self, device_id: str | None = None, *, listen: bool = True) -> Device:
+        return self._trial.device(device_id)
+
+    def close(self) -> None:
+        """It lasts as long as the run."""
+
+
+def _role(index: int) -> str:
+    return f"dut{index + 1}" if index else "dut"
+
+
+def _restore_settings(device: Device, settings: LineSettings) -> None:
+    with suppress(BoardhandError):
+        port = device._connection.open(required=False)
+        if port.status().settings != settings:
+            port.configure(settings)

@@ -1,0 +1,194 @@
+"""Follows one board through one test: its crashes, its cable and the cases that it runs."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from boardhand import cancel
+from boardhand.bench import Device
+from boardhand.bench.connection import Connection
+from boardhand.bench.lines import Line, LineSplitter
+from boardhand.bench.pages import Reading
+from boardhand.bench.results import Boot
+from boardhand.bench.stream import DUMP_QUIET_S
+from boardhand.diagnosis import BootWatcher, Diagnosis
+from boardhand.errors import BootFailed, DeviceNotFound, Disconnected
+from boardhand.frontends.pytest_plugin.cases import CaseParser
+from boardhand.timeline.records import Kind, Record
+
+SHOWN_LINES = 100
+LINGER_S = 0.1
+REPLY_LINGER_S = 0.5
+"""After a write that the test did not wait out."""
+DUMP_S = 5.0
+RETURN_S = 2.0
+MIN_QUOTE_CHARS = 4
+
+
+class Told(NamedTuple):
+    """How one of the test's waits ended: with a match on `line`, or, with none, by raising a crash."""
+
+    cursor: int
+    line: str | None
+
+
+class Crash(NamedTuple):
+    diagnosis: Diagnosis
+    expected: bool
+
+    def __str__(self) -> str:
+        return f"The firmware failed ({self.diagnosis.verdict}): {self.diagnosis.summary()}"
+
+
+class WatchedDevice(Device):
+    """A `Device` that notes how its waits end, which shows whether the test expected a crash."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._told: list[Told] = []
+
+    def _receive(self, *args: Any, **kwargs: Any) -> Reading:
+        try:
+            reading = super()._receive(*args, **kwargs)
+        except BootFailed as failure:
+            self._told.append(Told(failure.data["cursor"], None))
+            raise
+        self._note_match(reading)
+        return reading
+
+    def _watch_boot(self, *args: Any, **kwargs: Any) -> Boot:
+        boot = super()._watch_boot(*args, **kwargs)
+        if boot.verdict.failed:
+            self._told.append(Told(boot.cursor, None))
+        return boot
+
+    def _note_match(self, reading: Reading) -> None:
+        line = reading.text[-300:].rstrip().rpartition("\n")[2].strip()
+        if reading.matched and len(line) >= MIN_QUOTE_CHARS:
+            self._told.append(Told(reading.cursor, line))
+
+
+class Watch:
+    def __init__(self, device: WatchedDevice, start: int, restarted: bool) -> None:
+        self.device = device
+        self.start = start
+        self.restarted = restarted
+        self.cases = CaseParser()
+        self.heard_anything = False
+        self.was_cut_off = False
+        """The port went away while the firmware ran, and not as part of a reset."""
+        self._stream = device._connection.stream(required=False)
+        self._stream.port.set_bookmark(start)
+        self._cursor = self._judged_from = start
+        self._watcher = BootWatcher()
+        self._crashes: list[Crash] = []
+        self._splitter = LineSplitter()
+        self._lines: deque[Line] = deque(maxlen=SHOWN_LINES)
+        self._in_reset = False
+        self._last_sent = -1
+
+    @property
+    def crashes(self) -> list[Crash]:
+        return [*self._crashes, *filter(None, [self._judge()])]
+
+    @property
+    def last_lines(self) -> list[Line]:
+        return [*self._lines, *filter(None, [self._splitter.unfinished])]
+
+    def records(self) -> Iterator[Record]:
+        return self._stream.between(self.start, self._cursor)
+
+    def catch_up(self, timeout_s: float = 0) -> bool:
+        """Whether there was anything new."""
+        port, before = self._stream.port, self._cursor
+        port.read(before, 1, timeout_s)
+        for record in self._stream.between(before, port.status().end):
+            self._take(record)
+        return self._cursor > before
+
+    def linger(self, since: float) -> None:
+        """Hear out what the test has set off, and a crash dump to its end."""
+        self.catch_up()
+        unanswered = self._last_sent + 1 >= (self._stream.port.bookmark() or 0)
+        deadline = since + (REPLY_LINGER_S if unanswered else LINGER_S)
+        while not self._watcher.fatal and (left_s := deadline - time.monotonic()) > 0:
+            self.catch_up(left_s)
+        self._hear_dump_out()
+
+    def await_cases(self, required: bool, timeout_s: float) -> None:
+        """To the end of a run that has begun or, if `required`, of the first. `timeout_s` is per case."""
+        progress, deadline = -1, 0.0
+        while self.cases.running or (required and not self.cases.runs):
+            if self.cases.progress != progress:
+                progress, deadline = self.cases.progress, time.monotonic() + timeout_s
+            is_quiet = not self.catch_up(min(DUMP_QUIET_S, timeout_s))
+            is_down = self._watcher.fatal or self.was_cut_off
+            if (is_quiet and is_down) or (self.cases.progress == progress and time.monotonic() > deadline):
+                break
+        self.cases.stop()
+
+    def _hear_dump_out(self) -> None:
+        deadline = time.monotonic() + DUMP_S
+        while self._watcher.fatal and not self._watcher.complete and time.monotonic() < deadline:
+            if not self.catch_up(DUMP_QUIET_S):
+                break
+
+    def _take(self, record: Record) -> None:
+        if record.kind is Kind.OUTPUT:
+            self._watcher.feed(record.data)
+            self.heard_anything, self._in_reset = True, False
+        elif record.kind in (Kind.RESET, Kind.FLASH):
+            self._crashes += filter(None, [self._judge()])
+            self._watcher.restarted()
+            self._judged_from = record.cursor
+            self.cases.abandon()
+            self.was_cut_off, self._in_reset = False, True
+        elif record.kind is Kind.SENT:
+            self._last_sent, self._in_reset = record.cursor, False
+            if self._watcher.complete and (crash := self._judge()) and crash.expected:
+                self._crashes.append(crash)  # A further crash is a new one.
+                self._watcher, self._judged_from = BootWatcher(), record.cursor
+        elif record.kind is Kind.DISCONNECTED:
+            self.was_cut_off |= not self._in_reset
+        for line in self._splitter.feed(record):
+            self._lines.append(line)
+            if line.kind == Kind.OUTPUT:
+                self.cases.feed(line.text)
+        self._cursor = record.end
+
+    def _judge(self) -> Crash | None:
+        diagnosis = self._watcher.diagnosis()
+        if not diagnosis.verdict.failed:
+            return None
+        expected = any(
+            self._judged_from < told.cursor <= self._cursor
+            and (told.line is None or told.line in diagnosis.excerpt)
+            for told in self.device._told
+        )
+        return Crash(self.device._decoded(diagnosis), expected)
+
+
+def has_console(device: Device) -> bool:
+    return "console" in device.board.capabilities or device._connection.uses_rtt
+
+
+def is_away(device: Device, patient: bool = True) -> bool:
+    """A `patient` look allows for a board that is between two enumerations."""
+    for wait_s in cancel.slices(RETURN_S if patient else 0, 0.1):
+        if _is_connected(device):
+            return False
+        time.sleep(wait_s)
+    return True
+
+
+def _is_connected(device: Device) -> bool:
+    connection = device._connection
+    connection.refresh()
+    if connection.target.state == "absent":
+        return False
+    try:
+        is_open = not has_console(device) or connection.open().status().port is not None
+    except (DeviceNotFound, Disconnected):
+        return False
+    return is_open or connection.target.port is None

@@ -1,0 +1,238 @@
+"""Each test here is one pytest run. An inner test's name starts with the outcome that it must have."""
+
+import re
+from pathlib import Path
+
+from boardhand.virtual import VirtualEsp32C3
+from boardhand.virtual.esp import demo_firmware
+from tests.support.pytest_runs import ROOT
+
+DEMO = ["--boardhand-device=virtual://esp32c3", f"--boardhand-firmware={demo_firmware('demo')}"]
+
+
+def assert_as_named(run, count):
+    assert run.outcomes == {name: name.split("_")[1] for name in run.outcomes}
+    assert len(run.outcomes) == count
+
+
+def test_the_example_passes_on_a_virtual_board(project):
+    run = project.run(ROOT / "examples", *DEMO)
+    assert (run.status, list(run.outcomes.values())) == (0, ["passed"] * 6)
+
+
+def test_the_example_passes_on_a_pty(project, plug, with_service):
+    board, port = plug(VirtualEsp32C3())
+    project.devices("esp32c3", dut=port)
+    run = project.run(ROOT / "examples", "--boardhand-device", "dut", DEMO[1])
+    assert (run.status, list(run.outcomes.values())) == (0, ["passed"] * 6)
+
+    board.flash.reset_counters()
+    assert project.run(ROOT / "examples", "-k", "echo", DEMO[1]).status == 0
+    assert board.flash.erased_bytes == board.flash.programmed_bytes == 0
+
+
+def test_a_console_with_no_reset(project, plug, with_service):
+    project.devices(dut=plug()[1])
+    project.tests("""
+        from boardhand import Device
+        from boardhand.errors import BootFailed
+
+        def test_passed_first(dut, bench):
+            assert isinstance(dut, Device) and bench.device("dut") is dut
+            assert dut.ask("ping", until="pong").matched
+            dut.write("slowly")
+
+        def test_failure_on_old_output(dut):
+            dut.expect("late", timeout_s=0.3)
+
+        def test_failure_for_an_unawaited_crash(dut):
+            dut.write("crash")
+
+        def test_passed_after_that_crash(dut):
+            dut.write("slowly")
+            dut.expect("late")
+
+        def test_failure_for_a_crash_that_was_only_read(dut):
+            assert "Guru" in dut.ask("crash", timeout_s=10).text
+
+        def test_passed_catching_the_crash(dut):
+            with pytest.raises(BootFailed):
+                dut.ask("crash", until="never")
+
+        def test_passed_matching_the_crash(dut):
+            dut.ask("crash", until="Guru Meditation")
+
+        def test_failure_for_a_second_crash(dut):
+            with pytest.raises(BootFailed):
+                dut.ask("crash", until="never")
+            dut.write("crash")
+
+        @pytest.mark.boardhand(expect_crash=True)
+        def test_failure_without_the_expected_crash(dut):
+            pass
+
+        def test_failure_amid_noise(dut):
+            dut.ask("noise", until="]]>")
+            assert 1 == 2
+
+        @pytest.fixture
+        def logged_in(dut):
+            dut.expect("login:", timeout_s=0)
+
+        def test_failure_in_a_fixture(logged_in):
+            pass
+
+        @pytest.fixture
+        def crashing_afterwards(dut):
+            yield
+            dut.ask("crash", timeout_s=10)
+
+        def test_error_in_teardown(crashing_afterwards):
+            pass
+
+        def test_passed_changing_the_line(dut):
+            dut.configure(line_ending="\\r")
+
+        @pytest.mark.anyio
+        @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+        async def test_passed_async(async_dut, async_bench, anyio_backend):
+            await async_dut.write("ping")
+            await async_bench.device("dut").expect("pong")
+
+        @pytest.mark.boardhand(needs="flash")
+        def test_error_for_a_capability(dut):
+            pass
+
+        @pytest.mark.boardhand(board="ESP32-C3", optional=True)
+        def test_skipped_for_a_board(dut):
+            pass
+
+        @pytest.mark.boardhand(bord="esp32c3")
+        def test_error_for_a_typo(dut):
+            pass
+
+        @pytest.mark.xfail
+        def test_error_when_unplugged(dut):
+            dut.ask("unplug", until="pong", timeout_s=0.5)
+
+        def test_error_when_missing(dut):
+            pass
+    """)
+    run = project.run("--boardhand-device", "dut")
+    assert_as_named(run, 20)
+    assert "'late' did not come" in run.texts["test_failure_on_old_output"]
+    assert "Did you mean 'board'?" in run.texts["test_error_for_a_typo"]
+    assert run.texts["test_error_when_unplugged"].startswith("Bench fault")
+    assert "\x07" not in run.output and "console.py" not in run.output
+
+    crash = run.texts["test_failure_for_an_unawaited_crash"]
+    assert "LoadProhibited" in crash and "'crash\\n'" in crash and "LoadProhibited" in run.output
+    saved = Path(re.search(r"The whole timeline: (.*)", crash)[1]).read_text()
+    assert "Backtrace: 0x400d1234" in saved and "pong" not in saved
+
+
+def test_a_board_that_flashes_and_resets(project):
+    project.tests(f"""
+        def test_passed_from_a_reset(dut):
+            dut.expect("sensor ready")
+            dut.flash(b"calibration", 0x9000)
+
+        def test_passed_with_its_data(dut):
+            assert dut.read_flash(0x9000, 11) == b"calibration"
+
+        @pytest.mark.boardhand(erase="nvs")
+        def test_passed_erased(dut):
+            dut.expect("sensor ready")
+            assert dut.read_flash(0x9000, 11) == b"\\xff" * 11
+
+        @pytest.mark.boardhand(firmware={str(demo_firmware("demo-faulty"))!r})
+        def test_failure_at_boot(dut):
+            pass
+
+        def test_passed_on_the_run_s_firmware_again(dut):
+            dut.expect("version 1")
+
+        def test_passed_with_no_further_flash(dut):
+            kinds = [record.kind for record in dut.timeline("boot")]
+            assert kinds[0] == "reset"
+
+        @pytest.mark.boardhand(firmware="missing.bin")
+        def test_error_for_a_wrong_path(dut):
+            pass
+    """)
+    run = project.run(*DEMO)
+    assert_as_named(run, 7)
+    assert re.search(r"sensor_enable at \S*main.c:16", run.texts["test_failure_at_boot"])
+
+
+def test_an_adapter_whose_board_has_no_power(project):
+    from boardhand.virtual import MockSerial
+    from boardhand.virtual.serve import serve
+
+    with MockSerial() as dead, serve(dead, "rfc2217") as port:
+        project.devices("esp32c3", dut=port)
+        project.tests("def test_error_it(dut): dut.expect('ready', timeout_s=0.1)")
+        run = project.run()
+    assert_as_named(run, 1)
+    assert "Check its power" in run.texts["test_error_it"]
+
+
+def test_cases_become_results_also_under_xdist(project, plug, with_service):
+    project.devices(dut=plug()[1])
+    project.tests("""
+        def test_unity(dut):
+            dut.write("say t.c:3:adds:PASS|t.c:9:divides:FAIL: Expected 2 Was 3|t.c:12:later:IGNORE|"
+                      "3 Tests 1 Failures 1 Ignored")
+
+        @pytest.mark.boardhand(cases=True, case_timeout_s=2)
+        def test_ztest(dut):
+            dut.write("say Running TESTSUITE net|START - up| PASS - up in 0.250 seconds|START - down")
+
+        @pytest.mark.boardhand(cases=True, case_timeout_s=0.1)
+        def test_nothing(dut):
+            pass
+
+        @pytest.mark.boardhand(cases=True)
+        def test_green(dut):
+            dut.write("say t.c:3:fine:PASS|1 Tests 0 Failures 0 Ignored")
+    """)
+    for arguments in ([], ["-n", "2"]):
+        run = project.run(*arguments)
+        assert run.outcomes == {
+            **dict.fromkeys(["adds", "net.up", "fine", "test_green"], "passed"),
+            **dict.fromkeys(["divides", "test_unity", "net.down", "test_ztest", "test_nothing"], "failure"),
+            "later": "skipped",
+        }
+        assert "Expected 2 Was 3" in run.texts["divides"]
+        assert "stopped early, in net.down" in run.texts["test_ztest"]
+
+
+def test_the_plugin_is_inert_and_gives_way(project):
+    project.write("rival.py", "import pytest\n@pytest.fixture\ndef dut(): return 'theirs'")
+    project.write("conftest.py", "import pytest\n@pytest.fixture\ndef bench(): return 'own'")
+    project.write("boardhand.toml", "not toml")
+    project.tests("""
+        import sys
+
+        def test_passed_it(dut, bench):
+            assert (dut, bench) == ("theirs", "own")
+            ours = [name for name in sys.modules if name.startswith("boardhand.")]
+            assert all(name.startswith("boardhand.frontends") for name in ours) and len(ours) == 4
+    """)
+    assert_as_named(project.run("-p", "rival"), 1)
+    assert not (project.folder / "state").exists()
+
+    project.write("boardhand.toml", "")
+    project.tests("def test_passed_it(dut, bench): assert (dut.board.name, bench) == ('esp32c3', 'own')")
+    assert_as_named(project.run("-p", "rival", *DEMO), 1)
+
+
+def test_a_recorded_run_is_replayed_with_no_board(project):
+    assert project.run(ROOT / "examples", *DEMO, "--boardhand-record=tapes").status == 0
+    replayed = project.run(ROOT / "examples", "--boardhand-replay=tapes")
+    assert (replayed.status, list(replayed.outcomes.values())) == (0, ["passed"] * 6)
+
+    project.write("test_firmware.py", (ROOT / "examples/test_firmware.py").read_text().replace("temp?", "t?"))
+    changed = project.run("--boardhand-replay=tapes", "-k", "temperature")
+    [(outcome, text)] = zip(changed.outcomes.values(), changed.texts.values(), strict=True)
+    assert outcome == "failure" and "recorded: b'temp?\\n'" in text and "now:      b't?\\n'" in text

@@ -38,6 +38,10 @@ _CDC_ACM = ("02", "02")
 _VENDOR_PROTOCOL = "ff"  # With that class, a network adapter (RNDIS).
 _PROBE_VENDORS = (0x0483, 0x0D28, 0x1366, 0x2E8A)
 """ST, Arm, Segger and Raspberry Pi."""
+_ACCESS = 'OWNER="{user}", TAG+="uaccess"'
+"""The tag alone would leave out a user who came by ssh, and a CI runner."""
+_CONTAINER_USB = "-v /dev:/dev " + " ".join(f"--device-cgroup-rule 'c {n}:* rmw'" for n in (166, 188, 189))
+"""The majors of ttyACM, ttyUSB and raw USB."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +117,6 @@ def _access_fix(port: str, attachment: Attachment | None) -> str:
     return f"sudo usermod -aG {group.gr_name if group else node.st_gid} $USER\nThen {again}"
 
 
-_ACCESS = 'OWNER="{user}", TAG+="uaccess"'
-"""The tag alone would leave out a user who came by ssh, and a CI runner."""
-
-
 def _udev_fix(attachment: Attachment, match: str, action: str) -> str:
     ids = f'ATTRS{{idVendor}}=="{attachment.vid:04x}", ATTRS{{idProduct}}=="{attachment.pid:04x}"'
     rule = f"{match}, {ids}, {action.replace('{user}', getpass.getuser())}"
@@ -170,10 +170,6 @@ def _missing_node(name: str, tty: str) -> Finding:
     if _in_container():
         fix = f"Start the container with: --device /dev/{tty}\nTo follow replugs: {_CONTAINER_USB}"
     return Finding(f"{name} has the port /dev/{tty}, but that file is not here.", fix)
-
-
-_CONTAINER_USB = "-v /dev:/dev " + " ".join(f"--device-cgroup-rule 'c {n}:* rmw'" for n in (166, 188, 189))
-"""The majors of ttyACM, ttyUSB and raw USB."""
 
 
 def _check_usb_nodes(targets: Sequence[Target], attachments: Sequence[Attachment]) -> Iterator[Finding]:

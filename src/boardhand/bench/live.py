@@ -52,10 +52,18 @@ class Feed:
         lines = [
             told for record in records for line in self.splitter.feed(record) for told in self._tell(line)
         ]
-        if quiet_s > DUMP_QUIET_S and self._watcher.fatal:  # The dump has no last line.
+        if quiet_s > DUMP_QUIET_S and (
+            self._watcher.fatal or self._died_mid_line()
+        ):  # The dump has no last line.
             lines += [told for line in self.splitter.flush() for told in self._tell(line)]
             lines += self._crash(self._cursor, time.time())
         return lines
+
+    def _died_mid_line(self) -> bool:
+        trial = BootWatcher(saved=True)
+        if line := self.splitter.unfinished:
+            trial.feed(line.text.encode())
+        return trial.fatal
 
     def _tell(self, line: Line) -> list[Line]:
         if line.kind == Kind.OUTPUT:

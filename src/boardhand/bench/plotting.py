@@ -92,7 +92,7 @@ def require_library(name: str) -> None:
 def _outline(points: Points, columns: int) -> Iterator[tuple[float, float]]:
     """The lowest and the highest point of each column, so that thinning loses no spike."""
     x, y = points
-    step = max(1, len(x) // columns)
+    step = max(1, len(x) // max(1, columns))
     for start in range(0, len(x), step):
         column = range(start, min(start + step, len(x)))
         for index in sorted({min(column, key=y.__getitem__), max(column, key=y.__getitem__)}):

@@ -12,6 +12,8 @@ from boardhand.errors import InvalidArguments
 from boardhand.timeline.records import Kind
 
 MAX_NAMES = 1000
+MAX_VALUE = 1e100
+"""A larger one is no reading, and no axis can span it."""
 MID_LINE_S = 0.05
 """A line that ends this soon after the port opened may have lost its first digits."""
 
@@ -48,7 +50,7 @@ def numbers_in(text: str) -> list[tuple[str, float]]:
         found = _columns(text.strip())
     else:
         found = [] if _ESP_BOOT_SEGMENT in text else _PAIR.findall(text)
-    return [(name, value) for name, number in found if math.isfinite(value := float(number))]
+    return [(name, value) for name, number in found if abs(value := float(number)) < MAX_VALUE]
 
 
 class Sampler:

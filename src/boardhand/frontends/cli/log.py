@@ -12,12 +12,13 @@ from typing import Any, TextIO
 import click
 
 from boardhand.bench import export
+from boardhand.bench.identity import remembered
 from boardhand.bench.lines import Line, lines_of
 from boardhand.bench.matching import SEARCH_TIMEOUT_S
 from boardhand.bench.recording import BATCH_BYTES, Recording, Since
 from boardhand.bench.spans import check_new_file
-from boardhand.errors import InvalidArguments, PermissionDenied
-from boardhand.frontends.cli.options import FILE, chosen_device, on_device
+from boardhand.errors import DeviceNotFound, InvalidArguments, PermissionDenied
+from boardhand.frontends.cli.options import FILE, chosen_id, on_device, open_bench
 from boardhand.frontends.cli.output import report, say, wants_json
 from boardhand.frontends.cli.terminal import tolerate_any_text
 from boardhand.timeline.records import Kind
@@ -73,18 +74,17 @@ def log(
 ) -> None:
     """Search or export what a device has said."""
     form = form or _FORMATS.get(output.suffix.lower() if output else "", "text")
-    if form == "raw" and (pattern or tail or not (output or not sys.stdout.isatty())):
+    if form == "raw" and (pattern or tail or (not output and sys.stdout.isatty())):
         raise click.UsageError("Raw bytes go to a file or a pipe, and without --grep or --tail.")
     wanted = _filter(pattern, ignore_case)
-    device = chosen_device()
-    recording = device._recording()
+    device_id, recording = chosen_recording()
     start, end = recording.cursor(since), recording.end if before is None else recording.cursor(before)
     if wants_json() and not output:
         last = _tail(recording, start, end, wanted, tail or JSON_LINES)
         report(f"The last {len(last)} lines.", {"lines": [line.as_data() for line in last], "cursor": end})
         return
     if not recording.end:
-        say(f"Nothing is recorded for {device.id} yet. `boardhand hold` starts recording.", err=True)
+        say(f"Nothing is recorded for {device_id} yet. `boardhand hold` starts recording.", err=True)
     records = recording.records(start, end)
     with new_file(output) as file:
         if form == "raw":
@@ -95,6 +95,19 @@ def log(
             _write(file, form, filter(wanted, lines_of(records)))
     if output:
         report(f"Saved {output}.", {"path": str(output), "cursor": end})
+
+
+def chosen_recording() -> tuple[str, Recording]:
+    """The device's id and its timeline, which outlasts its being plugged in."""
+    bench = open_bench()
+    try:
+        target = bench.resolve(chosen_id())
+    except DeviceNotFound:
+        known = [each for each in remembered() if chosen_id() in (None, each.id)]
+        if bench.file.devices or len(known) != 1:
+            raise
+        return known[0].id, Recording(known[0].key, bench.policy.secrets)
+    return target.id, Recording(target.spec.key, bench.policy.secrets)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ _KEY_HELP = "Each key is sent, Ctrl-C too. Ctrl-T goes back to lines, Ctrl-] qui
 
 @click.command()
 @device_option
-@click.option("--since", type=MOMENT, help="Start here, as in `log`, and not at the end of the latest boot.")
+@click.option("--since", type=MOMENT, help="As in `log`. Else the latest boot, at most 16 KiB back.")
 @click.option(
     "--timeout", "timeout_s", type=click.FloatRange(min=0), metavar="SECONDS", help="End after this long."
 )
@@ -48,8 +48,9 @@ def monitor(since: Since | None, timeout_s: float | None) -> None:
     caller = f"monitor (pid {os.getpid()})"
     device = open_bench(caller).device(chosen_id(), listen=False)
     with terminal.until_interrupted(), ExitStack() as stack:
-        start, max_past_bytes = ("boot", RECENT_BYTES) if since is None else (since, None)
-        feed = stack.enter_context(follow(device, "a monitor", start, max_past_bytes))  # type: ignore[arg-type]
+        max_past_bytes = RECENT_BYTES if since is None else None
+        start: Since = "boot" if since is None else since
+        feed = stack.enter_context(follow(device, "a monitor", start, max_past_bytes))
         typist = _typist(device, feed, stack)
         if feed.port.status().port is None:
             typist.screen.note(f"Waiting for {device.id}.")
@@ -146,13 +147,20 @@ class KeyTypist(Typist):
             line, self._line = self._line, ""
             self._device.write(line)
         elif self.sends_each_key:
-            self._device.write_bytes(key.encode())
+            self._send_key(key)
         elif key == CTRL_R:
             self._reset()
         elif key in ("\x7f", "\b", CTRL_U):
             self._line = "" if key == CTRL_U else self._line[:-1]
         elif key >= " " or key == "\t":
             self._line += key
+
+    def _send_key(self, key: str) -> None:
+        connection = self._device._connection
+        if connection.secrets and not connection.uses_rtt:  # No mask can spot a secret in single keys.
+            connection.open().write(key.encode(), recorded_as=b"*")
+        else:
+            self._device.write_bytes(key.encode())
 
     def _reset(self) -> None:
         with suppress(BootFailed):  # The monitor shows the crash by itself.

@@ -20,7 +20,7 @@ from boardhand.bench.series import Sample, Sampler, collect
 from boardhand.bench.spans import check_new_file
 from boardhand.errors import InvalidArguments
 from boardhand.frontends.cli import terminal
-from boardhand.frontends.cli.log import MOMENT, new_file
+from boardhand.frontends.cli.log import MOMENT, chosen_recording, new_file
 from boardhand.frontends.cli.options import FILE, chosen_device, device_option
 from boardhand.frontends.cli.output import say
 from boardhand.toolkit.text import printable
@@ -50,18 +50,19 @@ _FORMS = "Print lines such as `temp=21.5`, `temp:21.5,hum:40` or `21.5 40`."
 )
 def plot(names: tuple[str, ...], since: Since, output: Path | None, as_csv: bool, window_s: float) -> None:
     """Plot the numbers that a device prints: all, or those named."""
-    device = chosen_device()
     terminal.tolerate_any_text()
     if not (output or as_csv) and terminal.is_interactive():
-        return _plot_live(device, names, since, window_s)
-    samples = _insisting_on(names, Sampler(names).samples(lines_of(device.timeline(since))))
+        return _plot_live(chosen_device(), names, since, window_s)
+    device_id, recording = chosen_recording()
+    lines = lines_of(recording.records(recording.cursor(since)))
+    samples = _insisting_on(names, Sampler(names).samples(lines))
     if as_csv or (output and output.suffix.lower() == ".csv"):
         with new_file(output) as file:
             export.write_csv(file, ("time", "seconds", "name", "value", "event"), _rows(samples))
     elif output:
         check_new_file(output)
         series, marks, x_label = _from_first_sample(samples)
-        plotting.plot_image(output, series, x_label=x_label, title=device.id, marks=marks)
+        plotting.plot_image(output, series, x_label=x_label, title=device_id, marks=marks)
     else:
         series, marks, x_label = _from_first_sample(samples)
         click.echo(plotting.plot_text(series, marks, x_label, *shutil.get_terminal_size()))

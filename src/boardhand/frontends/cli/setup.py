@@ -54,7 +54,7 @@ def _quoted(text: str) -> str:
 @click.command()
 @json_option
 def doctor() -> None:
-    """Find what keeps a board from working on this machine, and say how to fix it."""
+    """Find what keeps a board from working, and give the fix."""
     try:
         bench = open_bench()
         targets, service = bench.devices(), service_status()
@@ -63,7 +63,7 @@ def doctor() -> None:
     else:
         findings = examine(targets, bench.host.scan(), service.pid if service else None)
     if wants_json():
-        report(f"{len(findings)} findings.", {"findings": [vars(finding) for finding in findings]})
+        report(f"Findings: {len(findings)}.", {"findings": [vars(finding) for finding in findings]})
     else:
         for finding in findings:
             label, color = ("Problem", "red") if finding.blocks else ("Note", "yellow")

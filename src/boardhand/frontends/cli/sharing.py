@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -63,8 +64,10 @@ def stop() -> None:
 @click.command()
 @on_device
 def hold() -> None:
-    """Keep recording a device, however long it is idle, until `release`."""
+    """Keep recording a device until `release`."""
     device = chosen_device()
+    if device._connection.uses_rtt:
+        raise Unsupported("RTT is read only while a command runs.", "Keep `boardhand monitor` open.")
     held = control.hold(_shared_target(device).spec)
     absent = "" if held.port else " It is not plugged in now."
     report(f"Recording {device.id} until `boardhand release`.{absent}", _as_data(held))
@@ -94,7 +97,7 @@ def run(command: tuple[str, ...]) -> None:
         )
     device = chosen_device()
     target = _shared_target(device)
-    purpose = f"lent to {os.path.basename(command[0])}"  # noqa: PTH119 (arguments could hold secrets)
+    purpose = f"lent to {Path(command[0]).name}"  # Its arguments could hold secrets.
     ports = device._connection.ports
     names = [ports.open(spec, required=False).status().port for spec in _specs(target)]
     if (flash_port := names[-1]) is None and any("port}" in word for word in command):
@@ -102,6 +105,8 @@ def run(command: tuple[str, ...]) -> None:
     with ExitStack() as loans:
         for spec in _specs(target):
             loans.enter_context(control.lend(ports, spec, purpose, LEASE_WAIT_S))
+        if probe := device._connection.probe:
+            loans.enter_context(probe.freed())
         exit_status = _run_with(command, names[0] or flash_port, flash_port)
         try:
             loans.close()

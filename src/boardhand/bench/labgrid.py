@@ -1,0 +1,167 @@
+"""`place = "..."` in a bench file: a board in a labgrid lab, acquired on first use."""
+
+import json
+import logging
+import os
+import queue
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from boardhand import cancel
+from boardhand.bench.connection import Connection
+from boardhand.bench.labgrid_client import Client, Export, find_program
+from boardhand.errors import BoardhandError, DeviceNotFound, Internal
+from boardhand.folders import state_dir
+from boardhand.ports.protocols import Port
+from boardhand.timeline.records import Kind
+
+RETURN_S = 10.0
+"""How long an adapter that lost its power with the board may take to be exported again."""
+
+logger = logging.getLogger(__name__)
+
+
+class Place:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._entry = connection.target.entry
+        self._client = Client(self._entry.coordinator_address, self._entry.place or "", acting_as="")
+        self._keeper: _KeeperProcess | None = None
+        self._export: Export | None = None
+        self._lock = threading.RLock()
+
+    def open(self, *, required: bool, wait_s: float = 0) -> Port:
+        """The console. If it is down, ask where it is now: an exporter takes a new TCP port at each start."""
+        while not self._lock.acquire(timeout=cancel.SLICE_S):
+            cancel.checkpoint()
+        try:
+            if self._export and _is_up(port := self._open_at(self._export)):
+                return port
+            self._export = None
+            export = self._export = self._take(wait_s)
+            port = self._open_at(export)
+        finally:
+            self._lock.release()
+        if required and not _is_up(port):
+            fault = f"its port at {export.url} is dead" if export.url else "its exporter has no port for it"
+            raise DeviceNotFound(
+                f"The labgrid place {self._client.place!r} is acquired, but {fault}.",
+                "The fault is in the lab: check the board's power and cable, and ser2net on the exporter.",
+            )
+        return port
+
+    def switch_power(self, on: bool) -> None:
+        self._client.switch_power(on)
+        if on:
+            for pause_s in cancel.slices(RETURN_S):
+                if _is_up(self.open(required=False)):
+                    return
+                cancel.sleep(pause_s)
+
+    def has_power(self) -> bool | None:
+        """None where the switch cannot be read back."""
+        with suppress(DeviceNotFound):
+            return self._client.has_power()
+        return None
+
+    def close(self) -> None:
+        keeper, self._keeper, self._export = self._keeper, None, None
+        try:
+            if keeper:
+                keeper.end()
+        except BoardhandError as error:
+            logger.error(
+                "%s Free the place with `labgrid-client -p %s release`.", error.message, self._client.place
+            )
+
+    def _take(self, wait_s: float) -> Export:
+        if self._keeper is None:
+            find_program()
+            names = (self._client.coordinator, self._client.place, self._entry.place_port or "")
+            self._keeper = _KeeperProcess(self._connection.key, *names)
+        try:
+            answer = self._keeper.ask(wait_s)
+        except (Internal, cancel.Cancelled, KeyboardInterrupt, SystemExit):
+            self.close()  # Else it would stay in the queue, and take the place for nobody.
+            raise
+        self._client = replace(self._client, acting_as=answer["acting_as"])
+        return Export(answer["url"], answer["baud"])
+
+    def _open_at(self, export: Export) -> Port:
+        target = self._connection.target
+        settings = replace(target.spec.settings, baud=self._entry.baud or export.baud)
+        spec = replace(target.spec, port=export.url, settings=settings)
+        self._connection.target = replace(target, spec=spec, port=export.url)
+        return self._connection.ports.open(spec, required=False)
+
+
+def _is_up(port: Port) -> bool:
+    """A port that is lent to an outside command is closed, but sound."""
+    status = port.status()
+    return bool(status.port or (status.holder and port.read(status.end - 1, 1)[-1].kind is Kind.GAP))
+
+
+class _KeeperProcess:
+    """Our end of `labgrid_keeper`."""
+
+    def __init__(self, *arguments: str) -> None:
+        flags = 0
+        if sys.platform == "win32":
+            flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "boardhand.bench.labgrid_keeper", *arguments],
+            env=os.environ | {"BOARDHAND_STATE_DIR": str(state_dir())},
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Out of reach of Ctrl-C.
+            creationflags=flags,
+        )
+        self._answers: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, name="boardhand labgrid", daemon=True).start()
+
+    def ask(self, wait_s: float) -> Any:
+        self._send(str(wait_s))
+        if (answer := self._next()) is None or "left" in answer:
+            raise Internal("The process that keeps the labgrid place has ended.", "Try again.")
+        return _result_of(answer)
+
+    def end(self) -> None:
+        self._send("")
+        with cancel.cancel_scope(None):
+            while (answer := self._next()) is not None:
+                if "left" in answer:
+                    _result_of(answer)
+                    return
+
+    def _send(self, line: str) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError, ValueError):
+            self._process.stdin.write(f"{line}\n".encode())
+
+    def _next(self) -> dict[str, Any] | None:
+        """None once the process has ended."""
+        while True:
+            cancel.checkpoint()
+            with suppress(queue.Empty):
+                if (answer := self._answers.get(timeout=cancel.SLICE_S)) is None or "left" in answer:
+                    self._answers.put(None)
+                return answer
+
+    def _listen(self) -> None:
+        with self._process:
+            for line in self._process.stdout or ():
+                self._answers.put(json.loads(line))
+        self._answers.put(None)
+
+
+def _result_of(answer: dict[str, Any]) -> Any:
+    if "error" in answer:
+        code, *details = answer["error"]
+        raise BoardhandError.for_code(code)(*details)
+    return answer["result"]

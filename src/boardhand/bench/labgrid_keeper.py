@@ -1,0 +1,185 @@
+"""The process that acquires a labgrid place for one bench, and releases it however that bench ends.
+
+Each line of its input asks for the place, and is the seconds to queue; each answer is a line of JSON.
+An empty line, or the end of the input, means that the bench is gone.
+
+The benches of one state folder share a place as they share a port: they acquire it under one name, each
+keeper holds a lock file, and the last to leave releases it. To any other folder the place is taken.
+"""
+
+import json
+import os
+import queue
+import secrets
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from boardhand import cancel
+from boardhand.bench import stored
+from boardhand.bench.labgrid_client import Client, own_name
+from boardhand.errors import BoardhandError, DeviceBusy
+from boardhand.folders import private_dir
+from boardhand.ports import control
+from boardhand.timeline.lock import try_lock
+from boardhand.toolkit.text import printable
+
+RECHECK_S = 5.0
+"""While queueing, how often to see whether a bench of this folder has got the place."""
+LINGER_POLL_S = 0.5
+
+
+class Keeper:
+    def __init__(self, key: str, coordinator: str, place: str, resource: str | None) -> None:
+        self._key = key
+        self._resource = resource
+        self._folder = private_dir(stored.device_folder(key) / "place")
+        self._joined = ExitStack()
+        self._export = ExitStack()
+        self._in_use: Client | None = None
+        self._person = Client(coordinator, place, own_name())
+        self._ours = replace(self._person, acting_as=self._folder_name())
+        self._mine = self._folder / f"user-{os.getpid()}-{secrets.token_hex(4)}"
+
+    def take(self, wait_s: float) -> dict[str, Any]:
+        try:
+            client = self._join()
+        except DeviceBusy:
+            if not wait_s:
+                raise
+            client = self._queue(wait_s)
+        self._export.close()
+        export = self._export.enter_context(client.exported(self._resource))
+        return {"acting_as": client.acting_as, "url": export.url, "baud": export.baud}
+
+    def leave(self) -> bool:
+        """False if the port is to stay open for later commands, and so the place has to stay too."""
+        if self._in_use is None:
+            return True
+        with self._alone():
+            if is_last := not self._others():
+                if self._is_kept():
+                    return False
+                with suppress(BoardhandError):
+                    control.release(self._key)
+            self._export.close()
+            self._joined.close()
+            client, self._in_use = self._in_use, None
+            if is_last and client is self._ours:
+                client.release()
+        return True
+
+    def _join(self) -> Client:
+        # Never cut short: the coordinator would be left half way through.
+        with self._alone(), cancel.cancel_scope(None):
+            holding = self._person.holding()
+            if holding.holder in (None, self._ours.acting_as):
+                client = self._ours
+            elif self._person.acting_as in (holding.holder, *holding.allowed):
+                client = self._person
+            else:
+                holder = printable(holding.holder or "")
+                raise DeviceBusy(
+                    f"The labgrid place {self._ours.place!r} is held by {holder}.",
+                    "Ask them to release it, or queue for it.",
+                    {"holder": holder},
+                )
+            if self._in_use is None and (lock := try_lock(self._mine)):
+                self._joined.callback(self._mine.unlink)
+                self._joined.enter_context(lock)
+            self._in_use = client  # Before acquiring, which may take effect though its answer is lost.
+            if holding.holder is None:
+                client.acquire()
+            return client
+
+    def _queue(self, wait_s: float) -> Client:
+        with self._ours.reserved() as token:
+            for step_s in cancel.slices(wait_s, RECHECK_S):
+                self._ours.await_turn(token, step_s)
+                try:
+                    return self._join()
+                except DeviceBusy as error:
+                    busy = error
+        raise busy
+
+    def _is_kept(self) -> bool:
+        """By `boardhand hold`, or by a person who acquired the place and has not released it yet."""
+        with suppress(BoardhandError):
+            service = control.service_status()
+            for port in service.ports if service else ():
+                if port.key == self._key:
+                    return "boardhand hold" in port.kept_for or bool(
+                        port.port and self._in_use is self._person
+                    )
+        return False
+
+    def _others(self) -> bool:
+        for path in set(self._folder.glob("user-*")) - {self._mine}:
+            if (lock := try_lock(path)) is None:
+                return True
+            lock.close()
+            path.unlink()
+        return False
+
+    def _folder_name(self) -> str:
+        """The host carries the mark, so that the user can still run `labgrid-client release`."""
+        with self._alone():
+            path = self._folder / "mark.json"
+            if not (content := stored.load(path)):
+                stored.save(path, content := {"mark": secrets.token_hex(3)})
+        return self._person.acting_as.replace("/", f"+boardhand-{content['mark']}/", 1)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        while (lock := try_lock(self._folder / "lock")) is None:
+            cancel.sleep(cancel.SLICE_S)
+        with lock:
+            yield
+
+
+def _answer(work: Callable[[], object], **marks: bool) -> None:
+    try:
+        answer = {"result": work()}
+    except BoardhandError as error:
+        answer = {"error": [error.code, error.message, error.hint, error.data]}
+    with suppress(OSError):
+        os.write(sys.stdout.fileno(), json.dumps(answer | marks).encode() + b"\n")
+
+
+def main() -> None:
+    requests: queue.SimpleQueue[float | None] = queue.SimpleQueue()
+    gone = threading.Event()
+
+    def end(*_: object) -> None:
+        gone.set()
+        requests.put(None)
+
+    def listen() -> None:
+        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as lines:
+            while line := lines.readline().strip():
+                requests.put(float(line))
+        end()
+
+    for number in (signal.SIGTERM, signal.SIGINT):  # A CI runner signals every process of a job.
+        signal.signal(number, end)
+    key, coordinator, place, resource = sys.argv[1:]
+    keeper = Keeper(key, coordinator, place, resource or None)
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        with suppress(cancel.Cancelled), cancel.cancel_scope(gone):
+            for wait_s in iter(requests.get, None):
+                _answer(partial(keeper.take, wait_s))
+    finally:
+        _answer(keeper.leave, left=True)
+    while not keeper.leave():
+        time.sleep(LINGER_POLL_S)
+
+
+if __name__ == "__main__":
+    main()

@@ -97,6 +97,13 @@ def test_a_crash_with_no_last_line_is_explained_once_the_board_is_quiet(pty):
         monitor.expect("--- crash")
 
 
+def test_a_fault_that_the_firmware_survives_is_explained_too(pty):
+    with Running("monitor") as monitor:
+        monitor.expect("opened by")
+        pty.say(b"E (5310) task_wdt: Task watchdog got triggered.\nI (5320) app: still here\n")
+        monitor.expect("--- crash")
+
+
 def test_a_live_plot_follows_the_device_and_gives_the_screen_back(pty):
     with Running("plot", terminal=True) as plot:
         plot.expect("Waiting for numbers")

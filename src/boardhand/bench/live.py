@@ -8,7 +8,7 @@ from boardhand.bench.console import Console
 from boardhand.bench.lines import Line, LineSplitter
 from boardhand.bench.recording import Since
 from boardhand.bench.stream import DUMP_QUIET_S
-from boardhand.diagnosis import BootWatcher
+from boardhand.diagnosis import BootWatcher, Verdict
 from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind
 
@@ -42,6 +42,8 @@ class Feed:
         self._masker = device._recording().masker(start)
         self._watcher = BootWatcher(saved=True)
         self._heard_at = time.monotonic()
+        self._looked_at = 0.0
+        self._suspected = False
 
     def lines(self, wait_s: float) -> list[Line]:
         """Those that have been finished since the last call."""
@@ -57,7 +59,17 @@ class Feed:
         ):  # The dump has no last line.
             lines += [told for line in self.splitter.flush() for told in self._tell(line)]
             lines += self._crash(self._cursor, time.time())
+        elif self._has_survived_a_fault():
+            lines += self._crash(self._cursor, time.time())
         return lines
+
+    def _has_survived_a_fault(self) -> bool:
+        """As a task watchdog's. It is told at the second look, by when its dump is over."""
+        if time.monotonic() - self._looked_at < DUMP_QUIET_S or self._watcher.fatal:
+            return False
+        self._looked_at, suspected = time.monotonic(), self._suspected
+        self._suspected = self._watcher.diagnosis().verdict is Verdict.CRASHED
+        return suspected and self._suspected
 
     def _died_mid_line(self) -> bool:
         trial = BootWatcher(saved=True)
@@ -71,13 +83,12 @@ class Feed:
             return [line, *self._crash(line.cursor, line.time)] if self._watcher.complete else [line]
         if line.kind == Kind.SENT:
             return [line]
-        crash = self._crash(line.cursor, line.time)
-        self._watcher = BootWatcher(saved=True)
-        return [*crash, line]
+        return [*self._crash(line.cursor, line.time), line]
 
     def _crash(self, cursor: int, when: float) -> list[Line]:
-        if not self._watcher.fatal:
+        """What the watcher has found, if anything. A new one takes over."""
+        diagnosis = self._watcher.diagnosis()
+        self._watcher, self._suspected = BootWatcher(saved=True), False
+        if diagnosis.verdict in (Verdict.OK, Verdict.SILENT):
             return []
-        diagnosis = self._device._decoded(self._watcher.diagnosis())
-        self._watcher = BootWatcher(saved=True)
-        return [Line(cursor, when, CRASH, diagnosis.summary())]
+        return [Line(cursor, when, CRASH, self._device._decoded(diagnosis).summary())]

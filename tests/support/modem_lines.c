@@ -52,6 +52,9 @@ int open(const char *path, int flags, ...) {
 
 int open64(const char *path, int flags, ...) __attribute__((alias("open")));
 
+/* What a fortified program, such as ser2net, calls instead. */
+int __open_2(const char *path, int flags) { return open(path, flags); }
+
 int close(int fd) {
     if (fd >= 0 && fd < MAX_FD && socket_of[fd]) {
         syscall(SYS_close, socket_of[fd]);

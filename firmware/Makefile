@@ -1,4 +1,4 @@
-# Rebuilds the demo firmware in prebuilt/. Needs Debian's gcc-riscv64-unknown-elf, and a Python with esptool.
+# Rebuilds prebuilt/. Needs Debian's gcc-riscv64-unknown-elf, gcc-avr and avr-libc, and a Python with esptool.
 # The same compiler gives the same bytes in any folder.
 
 PYTHON ?= ../.venv/bin/python
@@ -11,7 +11,7 @@ TO_IMAGE = $(PYTHON) -m esptool --chip esp32c3 elf2image --flash-mode dio --flas
 SOURCES = demo/start.S demo/main.c demo/board.c demo/panic.c
 FILES = demo.elf demo.bin bootloader/bootloader.bin partition_table/partition-table.bin flasher_args.json
 
-all: $(foreach build,demo demo-faulty,$(addprefix $(OUT)/$(build)/,$(FILES)))
+all: $(foreach build,demo demo-faulty,$(addprefix $(OUT)/$(build)/,$(FILES))) $(OUT)/pin-agent.hex
 
 $(OUT)/demo/demo.elf: DEFINES = -DVERSION='"1"'
 $(OUT)/demo-faulty/demo.elf: DEFINES = -DVERSION='"2"' -DFAULTY
@@ -37,5 +37,11 @@ $(OUT)/%/partition_table/partition-table.bin: demo/partition_table.py
 $(OUT)/%/flasher_args.json: demo/flasher_args.json
 	mkdir -p $(@D)
 	cp $< $@
+
+$(OUT)/pin-agent.hex: pin-agent/main.c
+	mkdir -p $(@D)
+	avr-gcc -mmcu=atmega328p -std=gnu11 -Os -Wall -Wextra -Werror -o $@.elf $<
+	avr-objcopy -O ihex -j .text -j .data $@.elf $@
+	rm $@.elf
 
 .PHONY: all

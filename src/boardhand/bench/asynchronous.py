@@ -1,5 +1,6 @@
 """`AsyncBench`: the same methods, awaited on asyncio or trio. Each runs in a thread and can be cancelled."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial, wraps
@@ -88,6 +89,17 @@ class AsyncDevice:
     restore = _awaited(Device.restore)
     device_info = _awaited(Device.device_info)
     recover = _awaited(Device.recover)
+    gpio_read = _awaited(Device.gpio_read)
+    gpio_write = _awaited(Device.gpio_write)
+    gpio_pulse = _awaited(Device.gpio_pulse)
+    gpio_mode = _awaited(Device.gpio_mode)
+    adc_read = _awaited(Device.adc_read)
+    power_off = _awaited(Device.power_off)
+    power_on = _awaited(Device.power_on)
+    power_cycle = _awaited(Device.power_cycle)
+    set_supply = _awaited(Device.set_supply)
+    measure = _awaited(Device.measure)
+    send_scpi = _awaited(Device.send_scpi)
     read_memory = _awaited(Device.read_memory)
 
     @asynccontextmanager
@@ -110,16 +122,17 @@ class AsyncBench:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close(error)
 
-    async def close(self) -> None:
+    async def close(self, error: BaseException | None = None) -> None:
         import anyio
 
         with anyio.CancelScope(shield=True):
-            await run_blocking(self.blocking.close)
+            await run_blocking(partial(self.blocking.close, error or sys.exception()))
 
     devices = _awaited(Bench.devices)
+    make_safe = _awaited(Bench.make_safe)
 
     def device(self, device_id: str | None = None) -> AsyncDevice:
         return AsyncDevice(self.blocking.device(device_id, listen=False))

@@ -15,6 +15,7 @@ from boardhand.bench.connection import Connection, Turn
 from boardhand.bench.device import Device
 from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
+from boardhand.bench.rig import Rig
 from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
 from boardhand.errors import DeviceAmbiguous, DeviceNotFound
@@ -43,6 +44,8 @@ class Bench:
         self._closing = ExitStack()
         self._ports = self._closing.enter_context(closing(open_ports(caller, host)))
         self._virtual = VirtualPorts(caller, self._closing)
+        for_script = not for_model and caller != "shell"
+        self._rig = Rig(self, self._virtual, for_model=for_model, for_script=for_script)
 
     @classmethod
     def open(
@@ -62,11 +65,17 @@ class Bench:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(error)
 
-    def close(self) -> None:
-        self._closing.close()
+    def close(self, error: BaseException | None = None) -> None:
+        """Given the script's `error`, or called while one is raised, it does `make_safe` first."""
+        with self._closing:
+            self._rig.safe_states.close(error or sys.exception())
+
+    def make_safe(self) -> None:
+        """Put the outputs that this bench has switched into their safe states."""
+        self._rig.safe_states.restore()
 
     def devices(self) -> list[Target]:
         """Those that the bench file lists or, if it lists none, the boards on USB. Opens nothing."""
@@ -122,6 +131,7 @@ class Bench:
             target = self.resolve(device_id)
             if target.id in self._devices:
                 return self._devices[target.id]
+            self._rig.admit(target)
             connection = self._closing.enter_context(closing(self._connect(target)))
             device = self._devices[target.id] = Device(connection)
         if listen:
@@ -156,8 +166,9 @@ class Bench:
 
         is_virtual = (target.entry.port or "").startswith(SCHEME)
         ports, host = (self._virtual.ports, self._virtual.host) if is_virtual else (self._ports, self.host)
+        secrets = self.policy.secrets
         return Connection(
-            target, rescan, ports, host, self.file, self.policy.secrets, self._for_model, self._turns
+            target, rescan, ports, host, self.file, secrets, self._for_model, self._turns, self._rig
         )
 
 

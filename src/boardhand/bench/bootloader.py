@@ -13,7 +13,7 @@ from boardhand.bench.workflow import Plan, Progress, counting
 from boardhand.catalog.boards import Board, all_boards
 from boardhand.diagnosis import Verdict
 from boardhand.drivers.protocols import Flasher, FlashSession, Layout, Region
-from boardhand.errors import ApprovalRequired, BoardhandError, FlashFailed, Unsupported
+from boardhand.errors import ApprovalRequired, BoardhandError, FlashFailed, Timeout, Unsupported
 from boardhand.images.model import Firmware
 from boardhand.timeline.records import Kind
 
@@ -63,7 +63,7 @@ class Visit:
         """`question` is asked even when no stored data is at stake."""
         layout = self.session.lay_out(firmware) if firmware.parts else Layout(())
         plan = Plan(self.session, layout, self.history, certain=dry_run)
-        notes = (*firmware.notes, *layout.notes)
+        notes = (*self._wiring.remarks, *firmware.notes, *layout.notes)
         result = FlashResult(
             self.session.info.chip, (), image_sha256(firmware), at_stake=plan.at_stake, notes=notes
         )
@@ -115,7 +115,7 @@ def visit_bootloader(
     connection: Connection, wiring: BenchWiring, firmware: Firmware | None
 ) -> Iterator[Visit]:
     with ExitStack() as stack:
-        session = _enter(stack, connection, wiring, firmware)
+        session = _enter_or_cycle(stack, connection, wiring, firmware)
         # A board that a person put into its bootloader stays there for the flash that is still to come.
         was_running = not getattr(session, "was_waiting", False)
         visit = None
@@ -133,11 +133,30 @@ def visit_bootloader(
             session.start()
 
 
+def _enter_or_cycle(
+    stack: ExitStack, connection: Connection, wiring: BenchWiring, firmware: Firmware | None
+) -> FlashSession:
+    try:
+        return _enter(stack, connection, wiring, firmware)
+    except (FlashFailed, Timeout) as silence:
+        try:
+            cycled = not silence.data.get("read_protected") and wiring.cycle_power()
+        except BoardhandError as error:
+            raise FlashFailed(f"{silence.message} Cycling its power failed: {error}", silence.hint) from None
+        if not cycled:
+            raise
+    try:
+        return _enter(stack, connection, wiring, firmware)
+    except FlashFailed as failure:
+        message = f"{failure.message} A power cycle did not help."
+        raise FlashFailed(message, failure.hint, failure.data) from None
+
+
 def _enter(
     stack: ExitStack, connection: Connection, wiring: BenchWiring, firmware: Firmware | None
 ) -> FlashSession:
     board = connection.target.board
-    if board.name != "unknown":
+    if board.driver != "adapter":
         return stack.enter_context(_flasher(wiring, board).open_flash())
     failures = []
     for family in _likely_families(wiring, firmware):

@@ -25,6 +25,7 @@ from boardhand.toolkit.secrets import Secrets
 from boardhand.transports.protocols import Host
 
 if TYPE_CHECKING:
+    from boardhand.bench.labgrid import Place
     from boardhand.bench.probe import Probe
     from boardhand.bench.rig import Rig
 
@@ -75,6 +76,14 @@ class Connection:
 
         return Probe(self)
 
+    @cached_property
+    def place(self) -> "Place | None":
+        if self.target.entry.place is None:
+            return None
+        from boardhand.bench.labgrid import Place
+
+        return Place(self)
+
     def options_for(self, board: Board) -> dict[str, Any]:
         entry = self.target.entry
         probe = entry.model_dump(include={"probe", "target", "pack"}, exclude_none=True)
@@ -83,11 +92,14 @@ class Connection:
     def close(self) -> None:
         if probe := vars(self).get("probe"):
             probe.close()
+        if place := vars(self).get("place"):
+            place.close()
 
     def refresh(self) -> None:
         self.target = self.rescan()
 
-    def open(self, *, required: bool = True) -> Port:
+    def open(self, *, required: bool = True, wait_s: float = 0) -> Port:
+        """`wait_s` is how long to queue for a labgrid place."""
         if "scpi" in self.target.board.capabilities:  # Raw bytes would get past its limits.
             hint = "Use set_supply, measure or send_scpi."
             raise Unsupported(f"{self.target.id} is an instrument, and has no console.", hint)
@@ -100,6 +112,8 @@ class Connection:
                 "Name it by usb_path or serial_number in the bench file, and not by port.",
             )
         self.check_urls()
+        if self.place:
+            return self.place.open(required=required, wait_s=wait_s)
         has_port = target.port is not None or target.state == "absent"
         try:
             port = self.ports.open(target.spec, required=required and has_port)
@@ -165,6 +179,8 @@ class Connection:
     def check_urls(self) -> None:
         """VISA resources and pyserial's URLs can connect anywhere and, as `spy://`, write files."""
         entry = self.target.entry
+        if entry.place and self.for_model and not self.trusted:
+            raise untrusted(self.file, f"names a labgrid place for {self.target.id!r}")
         for port in (entry.port, entry.flash_port):
             if port is None or port.startswith("virtual://") or self.trusted:
                 continue

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boardhand.bench.bootloader import Approve, Consent, Visit, visit_bootloader
-from boardhand.bench.console import Console, matcher_for
+from boardhand.bench.console import matcher_for
+from boardhand.bench.controls import Controls
 from boardhand.bench.matching import Matcher
 from boardhand.bench.results import Boot, FlashResult
 from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from boardhand.bench.micropython import Python
 
 
-class Device(Console):
+class Device(Controls):
     @property
     def id(self) -> str:
         return self._connection.target.id
@@ -83,6 +84,8 @@ class Device(Console):
         with self._wired("resetting") as wiring:
             if isinstance(driver := wiring.driver(), Resetter):
                 driver.reset()
+            else:
+                wiring.reset_by_wire()
         boot = self._watch_boot(wiring.mark, wiring.mark is not None, matcher, timeout_s)
         follow(self._connection)
         if failure := boot.failure(boot.summary(), boot.as_data()):
@@ -205,7 +208,7 @@ class Device(Console):
 
     def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AbstractContextManager[None]:
         """Keep the device to this bench: others may read it, but not write, flash or reset."""
-        return self._connection.open(required=False).lease(purpose, wait_s)
+        return self._connection.open(required=False, wait_s=wait_s).lease(purpose, wait_s)
 
     def _consent(self, approve: Approve | None, overwrite: Collection[str], *named: str) -> Consent:
         by_operator = self._connection.target.entry.overwrite if self._connection.trusted else ()

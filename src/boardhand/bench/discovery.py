@@ -70,7 +70,10 @@ def absent(key: str) -> Target | None:
 
 
 def configured(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
-    if entry.port:
+    if entry.place:
+        key = f"place:{entry.place}@{entry.coordinator_address}"
+        target = replace(_unplugged(device_id, entry, key, state="available"), port=key)
+    elif entry.port:
         target = _at_port(device_id, entry, entry.port, plugged)
     elif entry.serial_number or entry.usb_path or not entry.probe:
         target = _by_description(device_id, entry, plugged)

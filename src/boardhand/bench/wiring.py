@@ -1,18 +1,22 @@
 """Lends a device's connections to a driver for one operation, and takes them back."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Literal, Self
 
+from boardhand import cancel
 from boardhand.bench import stored
 from boardhand.bench.connection import BUSY_WAIT_S, Connection
 from boardhand.bench.identity import identify
+from boardhand.catalog.automation import Wire
 from boardhand.catalog.boards import Board, all_boards
 from boardhand.drivers.registry import driver_named
-from boardhand.errors import Disconnected
+from boardhand.errors import BoardhandError, Disconnected
 from boardhand.ports.protocols import BorrowedPort, Port
 from boardhand.timeline.records import Kind
 from boardhand.transports.protocols import Attachment, SerialTransport
+
+RESET_PULSE_S = 0.1
 
 
 class BenchWiring:
@@ -23,6 +27,7 @@ class BenchWiring:
         self._console = console
         self._flash_port = console
         self._link: BorrowedPort | None = None
+        self._lines: dict[Literal["reset", "boot"], bool] = {}
         self._loan = ExitStack()
         self._lease = ExitStack()
         self._notes_file = stored.device_folder(connection.key) / "notes.json"
@@ -35,6 +40,8 @@ class BenchWiring:
         """The mark that the next boot gets."""
         self.mark: int | None = None
         """The cursor of that mark, once the firmware was started."""
+        self.remarks: list[str] = []
+        """Sentences for the result."""
 
     def __enter__(self) -> Self:
         if spec := self._connection.target.flash_spec:
@@ -43,14 +50,16 @@ class BenchWiring:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._lease:
-            self._loan.close()
+        with self._lease, self._loan, cancel.cancel_scope(None):
+            for line in sorted(self._lines):  # Boot before reset, and neither is left active.
+                with suppress(BoardhandError):
+                    self.set_line(line, False)
         if self.notes != self._notes_before:
             stored.save(self._notes_file, self.notes)
 
     def driver(self, board: Board | None = None) -> object:
         """By default the device's own; behind a common adapter, that of the family that last answered."""
-        if board is None and self.board.name == "unknown":
+        if board is None and self.board.driver == "adapter":
             board = all_boards().get(self.notes.get("family", ""))
         self.board = board or self.board
         if probe := self._connection.probe:
@@ -77,7 +86,37 @@ class BenchWiring:
         return self._link
 
     def set_line(self, line: Literal["reset", "boot"], active: bool) -> bool:
-        return False
+        path = getattr(self._connection.target.entry, line)
+        if path and self._lines.get(line) is not active:
+            wire = Wire.to_pin(path)
+            box = self._connection.rig.peer(wire.device)
+            if active:  # From now, as a write that times out may still have moved the pin.
+                self._lines[line] = True
+            box.gpio_write(wire.pin, int(active))
+            self._lines[line] = active
+        return bool(path)
+
+    def reset_by_wire(self) -> None:
+        """For a board whose driver, if it has one, cannot reset it."""
+        self.set_line("boot", False)
+        if self.set_line("reset", True):
+            cancel.sleep(RESET_PULSE_S)
+            self.booting()
+            self.set_line("reset", False)
+
+    def cycle_power(self) -> bool:
+        """For a board that does not answer. False unless its bench entry allows that."""
+        from boardhand.bench.power import DevicePower
+
+        power = self._connection.target.entry.power
+        if not (power and power.cycle_if_unanswered):
+            return False
+        self._end_loan()
+        switch = DevicePower(self._connection)
+        switch.cycle(self._console, approve=None)
+        switch.await_port(self._flash_port)
+        self.remarks.append("The board did not answer at first, so its power was cycled once.")
+        return True
 
     def booting(self, heard: bytes = b"") -> None:
         kind, note = self.occasion

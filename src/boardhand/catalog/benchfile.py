@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
+from boardhand.catalog.automation import Wired, wiring_fault
 from boardhand.catalog.boards import board_named
 from boardhand.catalog.strict import StrictModel, explain
 from boardhand.errors import InvalidArguments, PermissionDenied
@@ -63,12 +66,16 @@ class LineChanges(StrictModel):
         return dataclasses.replace(settings, **{k: v for k, v in changes.items() if v is not None})
 
 
-class DeviceEntry(LineChanges):
+class DeviceEntry(LineChanges, Wired):
     board: str | None = None
     port: str | None = Field(default=None, min_length=1)
     serial_number: str | None = None
     usb_path: str | None = None
     flash_port: str | None = Field(default=None, min_length=1)
+    place: str | None = Field(default=None, pattern=r"^\w[^\s=]*$", max_length=200)
+    coordinator: str | None = Field(default=None, pattern=r"^(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?$")
+    place_port: str | None = Field(default=None, pattern=r"^[^\x00]+$")
+    """Which of a labgrid place's serial resources is the console."""
     probe: str | None = None
     target: str | None = None
     pack: str | None = None
@@ -95,7 +102,28 @@ class DeviceEntry(LineChanges):
     def _one_way_to_find_it(self) -> Self:
         if self.port and (self.serial_number or self.usb_path):
             raise ValueError("give either port, or serial_number and usb_path")
+        if self.place and any((self.port, self.serial_number, self.usb_path, self.probe, self.target)):
+            raise ValueError("a place takes no port, serial_number, usb_path, probe or target")
+        if (self.coordinator or self.place_port) and not self.place:
+            raise ValueError("coordinator and place_port need a place")
         return self
+
+    @property
+    def coordinator_address(self) -> str:
+        """HOST:PORT, with labgrid's own defaults."""
+        address = (self.coordinator or os.environ.get("LG_COORDINATOR") or "127.0.0.1").lower()
+        return address if ":" in address.rpartition("]")[2] else f"{address}:20408"
+
+    @model_validator(mode="after")
+    def _limits_can_hold(self) -> Self:
+        if self.limits and not ("supply" in self.capabilities or (self.power and self.power.supply)):
+            raise ValueError("limits need a `board` that is a supply, or a supply as `power`")
+        return self
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        """Of the board that it names, if any."""
+        return board_named(self.board).capabilities if self.board else ()
 
 
 class _Content(StrictModel):
@@ -114,6 +142,10 @@ class BenchFile:
     """Those that come from the user's own configuration."""
     policy: PolicySettings | None = None
     user_policy: PolicySettings | None = None
+    left_out: dict[str, DeviceEntry] = dataclasses.field(default_factory=dict)
+    """The user's own devices that an untrusted file does not list. Their limits and wires still count."""
+    overruled: dict[str, DeviceEntry] = dataclasses.field(default_factory=dict)
+    """What an untrusted file says of the user's own devices. Only its limits count."""
 
     def trusts(self, device_id: str) -> bool:
         return self.trusted or device_id in self.own_devices
@@ -126,6 +158,7 @@ def load_bench_file(config: str | Path | None = None) -> BenchFile:
         if user_config_file().is_file()
         else _Content()
     )
+    _check_wiring(user_config_file(), user.devices)
     path = Path(config).expanduser().absolute() if config else nearest()
     if path is None:
         return BenchFile(devices=user.devices, own_devices=frozenset(user.devices), user_policy=user.policy)
@@ -144,12 +177,39 @@ def load_bench_file(config: str | Path | None = None) -> BenchFile:
             if name in content.devices
             or any(_same_device(entry, other) for other in content.devices.values())
         }
+        while wired := {wire.device for entry in own.values() for wire in entry.wires} - own.keys():
+            own |= {name: user.devices[name] for name in sorted(wired)}
     added = {
         name: entry
         for name, entry in content.devices.items()
         if not any(_same_device(entry, other) for other in own.values())
     }
-    return BenchFile(path, trusted, added | own, frozenset(own), content.policy, user.policy)
+    _check_wiring(path, added | own)
+    left_out = {} if trusted else {name: entry for name, entry in user.devices.items() if name not in own}
+    overruled = {
+        name: other
+        for name, entry in own.items()
+        for other_name, other in content.devices.items()
+        if other.limits and (name == other_name or _same_device(entry, other))
+    }
+    return BenchFile(
+        path, trusted, added | own, frozenset(own), content.policy, user.policy, left_out, overruled
+    )
+
+
+def _check_wiring(path: Path, devices: dict[str, DeviceEntry]) -> None:
+    if fault := wiring_fault(devices):
+        raise InvalidArguments(f"{path}: {fault}", "Correct the bench file.")
+
+
+def place_of(port: str) -> str:
+    """One spelling for the several names of a port or a VISA resource."""
+    if serial := re.fullmatch(r"ASRL(.+?)(::INSTR)?", port, re.IGNORECASE):
+        port = f"COM{serial[1]}" if serial[1].isdecimal() else serial[1]
+    if "::" not in port and "://" not in port:
+        return os.path.normcase(os.path.realpath(port))
+    port = re.sub(r"^socket://(.*):(\d+)$", r"tcpip::\1::\2::socket", port.lower())
+    return re.sub(r"^([a-z]+)0::", r"\1::", port).replace("::localhost::", "::127.0.0.1::")
 
 
 def trust(path: Path, raw: bytes) -> None:
@@ -165,7 +225,7 @@ def _trust_mark(path: Path, raw: bytes) -> Path:
 def _same_device(one: DeviceEntry, other: DeviceEntry) -> bool:
     return any(
         getattr(one, key) and getattr(one, key) == getattr(other, key)
-        for key in ("port", "serial_number", "usb_path", "probe")
+        for key in ("port", "serial_number", "usb_path", "probe", "place")
     )
 
 

@@ -26,6 +26,9 @@ _MODULES = (
     "console",
     "inspection",
     "backups",
+    "pins",
+    "power",
+    "instruments",
     "memory",
     "micropython",
 )

@@ -18,6 +18,7 @@ _COMMANDS = {
     "plot": ("plot",),
     "sharing": ("hold", "release", "run", "service"),
     "setup": ("init", "doctor"),
+    "automation": ("pins", "io-box", "power", "supply", "measure", "scpi"),
     "files": ("inspect", "diagnose"),
     "agents": ("call", "mcp", "tools"),
     "demo": ("demo",),

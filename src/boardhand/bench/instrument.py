@@ -1,0 +1,154 @@
+"""A SCPI instrument on the bench: reaching it, measuring, and raw commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import filelock
+from pydantic import ValidationError
+
+from boardhand import cancel
+from boardhand.bench import stored
+from boardhand.bench.bootloader import Approve, Consent
+from boardhand.bench.connection import Connection, untrusted
+from boardhand.bench.virtual_ports import SCHEME
+from boardhand.catalog.benchfile import place_of
+from boardhand.catalog.strict import explain
+from boardhand.drivers.scpi import checked_command, is_plain_query, open_instrument, resource_name
+from boardhand.drivers.scpi_dialect import Dialect, Output
+from boardhand.errors import (
+    DeviceBusy,
+    DeviceNotFound,
+    InvalidArguments,
+)
+from boardhand.folders import private_dir
+
+TURN_WAIT_S = 30.0
+_SYNONYMS = {
+    "voltage": "volts",
+    "current": "amps",
+    "power": "watts",
+    "resistance": "ohms",
+    "frequency": "hertz",
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    value: float
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.value:g} {self.unit}"
+
+
+class Meter:
+    """What every instrument can do."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._id = connection.target.id
+        self._entry = connection.target.entry
+        self._dialect = _dialect_of(connection)
+
+    def measure(self, quantity: str) -> Measurement:
+        word = quantity.strip().lower()
+        known = self._dialect.measure.get(_SYNONYMS.get(word, word))
+        if known is None:
+            names = ", ".join(self._dialect.measure)
+            raise InvalidArguments(f"{self._id} does not measure {word[:40]!r}.", f"Use one of: {names}.")
+        with self._output() as output:
+            return Measurement(output.measure(known), known.unit)
+
+    def send(self, command: str, approve: Approve | None) -> str:
+        command = checked_command(command)
+        if is_plain_query(command):
+            with self._output() as output:
+                return output.instrument.query(command)
+        self._allow_raw(command, approve)
+        with self._changing() as output:
+            output.instrument.errors(self._dialect.next_error)
+            reply = output.instrument.send(command)
+            output.instrument.check(self._dialect.next_error, command)
+        return reply
+
+    def _allow_raw(self, command: str, approve: Approve | None) -> None:
+        self._connection.check_urls()
+        self._connection.rig.check_wires(self._id)
+        if self._connection.for_model or self._connection.rig.limits_of(self._id):
+            Consent(approve).require(
+                f"Send {command!r} to {self._id} ({self._connection.target.board.name})? "
+                "A raw command is not checked against its limits, and can damage what is connected.",
+                "Use set_supply, or pass `approve` to ask a person.",
+            )
+
+    @contextmanager
+    def _changing(self) -> Iterator[Output]:
+        with self._output() as output:
+            yield output
+
+    @contextmanager
+    def _output(self) -> Iterator[Output]:
+        """The instrument to ourselves, so that nothing comes between a check and what rests on it."""
+        name = self._resource()
+        folder = private_dir(stored.device_folder(f"instrument:{place_of(name)}"))
+        unanswered = folder / "unanswered"  # In a file, as the late reply may reach another process.
+        settings, dialect = self._connection.target.spec.settings, self._dialect
+        with (
+            _locked(filelock.FileLock(folder / "lock"), self._id),
+            open_instrument(name, settings, dialect.timeout_s, dialect.pause_s) as instrument,
+        ):
+            instrument.owes_reply = unanswered.exists()
+            unanswered.touch()
+            try:
+                yield Output(instrument, dialect, self._entry.channel)
+            finally:
+                if not instrument.owes_reply:
+                    unanswered.unlink()
+
+    def _resource(self) -> str:
+        connection = self._connection
+        connection.check_urls()
+        if (self._entry.port or "").startswith(SCHEME):
+            return str(connection.rig.virtual_board(connection.target).resource)
+        if self._entry.serial_number or self._entry.usb_path:
+            connection.refresh()
+        elif not self._entry.port:
+            raise InvalidArguments(
+                f"The entry for {self._id!r} does not say where it is.", "Give it a `port`."
+            )
+        if connection.target.port is None:
+            hint = "Plug it in. For USBTMC, give its VISA resource as `port`."
+            raise DeviceNotFound(f"{self._id} shows no serial port.", hint)
+        return resource_name(connection.target.port)
+
+
+def _dialect_of(connection: Connection) -> Dialect:
+    target = connection.target
+    if target.entry.options.keys() - {"timeout_s", "pause_s"} and not connection.trusted:
+        raise untrusted(connection.file, f"names SCPI commands for {target.id!r}")
+    try:
+        dialect = Dialect.model_validate(target.board.options | target.entry.options)
+    except ValidationError as error:
+        raise InvalidArguments(
+            f"The options of {target.id!r}: {explain(error, Dialect)}", "Correct them."
+        ) from None
+    if target.entry.channel > dialect.channels:
+        raise InvalidArguments(
+            f"A {target.board.name!r} has no channel {target.entry.channel}.", "Correct `channel` or `board`."
+        )
+    return dialect
+
+
+@contextmanager
+def _locked(lock: filelock.BaseFileLock, device_id: str) -> Iterator[None]:
+    for wait_s in cancel.slices(TURN_WAIT_S):
+        with suppress(filelock.Timeout):
+            lock.acquire(wait_s, poll_interval=0.005)
+            break
+    else:
+        raise DeviceBusy(f"{device_id} is busy with another caller.", "Wait for it to end.")
+    try:
+        yield
+    finally:
+        lock.release()

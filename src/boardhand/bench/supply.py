@@ -1,0 +1,161 @@
+"""A power supply, which stays within its limits whoever calls."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from numbers import Real
+
+from boardhand import cancel
+from boardhand.bench.bootloader import Approve, Consent
+from boardhand.bench.connection import Connection
+from boardhand.bench.instrument import Meter
+from boardhand.drivers.scpi_dialect import UNITS, Output, Setting
+from boardhand.errors import (
+    Disconnected,
+    InvalidArguments,
+    PolicyDenied,
+    Timeout,
+    Unsupported,
+)
+
+
+@dataclass(frozen=True)
+class SupplyState:
+    """The settings, as the supply reads them back."""
+
+    volts: float
+    amps: float
+    output: bool
+
+    def __str__(self) -> str:
+        return f"Set to {self.volts:g} V and {self.amps:g} A; the output is {'on' if self.output else 'off'}."
+
+
+class Supply(Meter):
+    def set(
+        self, volts: float | None, amps: float | None, output: bool | None, approve: Approve | None
+    ) -> SupplyState:
+        if output not in (None, True, False):
+            raise InvalidArguments(f"`output` is true or false, not {output!r}.", "Correct it.")
+        asked: dict[Setting, float | None] = {"amps": amps, "volts": volts}
+        wanted = {setting: _checked(setting, value) for setting, value in asked.items() if value is not None}
+        if output is not None and not output:  # First, as it is allowed whatever else is refused.
+            self.switch(False)
+        for setting, value in wanted.items():
+            self._check_limit(setting, value, f"{value:g} {UNITS[setting]} was asked of {self._id}")
+        self._allow(wanted, bool(output), approve)
+        with self._changing() if wanted else self._output() as channel:
+            for setting, value in wanted.items():
+                channel.set(setting, value)
+            if not output:
+                return _state(channel)
+        self.switch(True)
+        with self._output() as channel:
+            return _state(channel)
+
+    def prepare(self, approve: Approve | None) -> None:
+        """Raise now whatever would keep the output from being switched on."""
+        self._allow({}, True, approve)
+        with self._output() as channel:
+            self._check_settings(channel)
+
+    def is_on(self) -> bool:
+        with self._output() as channel:
+            return channel.is_on()
+
+    def switch(self, on: bool) -> None:
+        self._connection.rig.check_wires(self._id)
+        title = f"The output of {self._id}"
+        self._connection.rig.safe_states.switch(title, on, self._entry.safe_state, self._switch)
+
+    def _switch(self, on: bool) -> None:
+        with self._output() as channel:
+            if on:
+                self._check_settings(channel)
+                channel.switch_on()
+            else:
+                channel.switch_off()
+
+    def _allow(self, wanted: dict[Setting, float], switching_on: bool, approve: Approve | None) -> None:
+        """A model needs a yes for what no limit from a person covers."""
+        if not (self._connection.for_model and (wanted or switching_on)):
+            return
+        self._connection.check_urls()
+        self._connection.rig.check_wires(self._id)
+        vouched = [limits for limits, by_a_person in self._connection.rig.limits_of(self._id) if by_a_person]
+        needed = {*wanted, "volts"} if switching_on else set(wanted)
+        if all(any(getattr(limits, setting) is not None for limits in vouched) for setting in needed):
+            return
+        steps = [f"set it to {value:g} {UNITS[setting]}" for setting, value in reversed(wanted.items())]
+        if switching_on:
+            with self._output() as channel:
+                volts = wanted["volts"] if "volts" in wanted else channel.get("volts")
+            steps.append(f"switch its output on at {volts:g} V")
+        Consent(approve).require(
+            f"The supply {self._id} has no limits from a person for this, and too much can destroy what it "
+            f"powers. May boardhand {' and '.join(steps)}?",
+            "A person can give it `limits` in a trusted bench file.",
+        )
+
+    def _check_settings(self, channel: Output, outcome: str = "was not switched on") -> None:
+        for setting, unit in UNITS.items():
+            if self._limit(setting) < math.inf:
+                value = channel.get(setting)
+                self._check_limit(setting, value, f"{self._id} {outcome}: it is set to {value:g} {unit}")
+
+    def _check_limit(self, setting: Setting, value: float, finding: str) -> None:
+        if abs(value) > (limit := self._limit(setting)):
+            raise PolicyDenied(
+                f"{finding}, past its limit of {limit:g} {UNITS[setting]}.",
+                f"Set `{setting}` to at most {limit:g}. Only a person can raise `limits`, in the bench file.",
+            )
+
+    def _limit(self, setting: Setting) -> float:
+        values = (getattr(limits, setting) for limits, _ in self._connection.rig.limits_of(self._id))
+        return min((value for value in values if value is not None), default=math.inf)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Output]:
+        """However a change ends, it does not leave the output on past a limit."""
+        with self._output() as channel:
+            try:
+                yield channel
+            except BaseException:
+                with cancel.cancel_scope(None), suppress(Timeout, Disconnected):
+                    self._cut_if_past_limits(channel)
+                raise
+            with cancel.cancel_scope(None):
+                self._cut_if_past_limits(channel)
+
+    def _cut_if_past_limits(self, channel: Output) -> None:
+        if self._connection.rig.limits_of(self._id) and channel.is_on():
+            try:
+                self._check_settings(channel, "was switched off")
+            except PolicyDenied:
+                channel.switch_off()
+                raise
+
+
+def instrument_for(connection: Connection) -> Meter:
+    board = connection.target.board
+    if "scpi" not in board.capabilities:
+        raise Unsupported(f"{connection.target.id} ({board.name}) is not an instrument.", "Name one that is.")
+    return Supply(connection) if "supply" in board.capabilities else Meter(connection)
+
+
+def supply_for(connection: Connection) -> Supply:
+    board = connection.target.board
+    if "supply" not in board.capabilities:
+        raise Unsupported(f"{connection.target.id} ({board.name}) is not a supply.", "Name one that is.")
+    return Supply(connection)
+
+
+def _state(channel: Output) -> SupplyState:
+    return SupplyState(channel.get("volts"), channel.get("amps"), channel.is_on())
+
+
+def _checked(setting: Setting, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise InvalidArguments(f"`{setting}` is a finite number from 0 up, not {value!r}.", "Correct it.")
+    return float(value)

@@ -1,0 +1,231 @@
+"""SCPI over LAN, USBTMC and serial, through PyVISA (IEEE 488.2, and SCPI 1999 volumes 1 and 2).
+
+A connection lasts for one operation, since many instruments serve only one at a time.
+"""
+
+import errno
+import math
+import re
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from boardhand import cancel
+from boardhand.errors import (
+    BoardhandError,
+    DeviceNotFound,
+    Disconnected,
+    InvalidArguments,
+    PermissionDenied,
+    Timeout,
+    VerifyFailed,
+    missing_extra,
+)
+from boardhand.line import LineSettings
+
+MAX_COMMAND_CHARS = 1000
+MAX_REPLY_BYTES = 1 << 20
+MAX_QUEUED_ERRORS = 64
+_OUT_OF_RANGE = 9.9e37
+"""SCPI's way to say infinity, and a little more its way to say not-a-number."""
+
+_NODE = r"[A-Z][A-Z_]*\d{0,2}"
+_HEADER = rf"(?:\*[A-Z]+|:?{_NODE}(?::{_NODE})*)"
+_ARGUMENT = r"(?:[\w.+-]+|\(@[\d,:]+\))"
+_PLAIN_QUERY = re.compile(
+    rf"(?!\*TST|\*CAL|:?CAL(?!C)){_HEADER}\?(?: +{_ARGUMENT}(?: *, *{_ARGUMENT})*)?",
+    re.IGNORECASE | re.ASCII,
+)
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_IDENTITY = re.compile(r"[^,]*[A-Za-z]{2}[^,]*(,[^,]*){3,}")
+_NO_ERROR = re.compile(r"[+-]?0+\b|\W*no errors?\b", re.IGNORECASE)
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) ?(?:[VAW](?:DC)?)?")
+
+
+class InstrumentRefused(InvalidArguments):
+    """The instrument queued an error."""
+
+
+def is_plain_query(command: str) -> bool:
+    """One query and nothing else. Self-test and calibration have a query's form, but change things."""
+    return _PLAIN_QUERY.fullmatch(command) is not None
+
+
+def checked_command(command: str) -> str:
+    command = command.strip()
+    if not command or len(command) > MAX_COMMAND_CHARS or re.search(r"[^ -~\t\r\n]", command):
+        raise InvalidArguments(
+            f"A SCPI command is 1 to {MAX_COMMAND_CHARS} characters of printable ASCII.", "Correct it."
+        )
+    return command
+
+
+def number_in(reply: str) -> float:
+    found = _NUMBER.fullmatch(reply[:80])
+    if not found:
+        raise VerifyFailed(f"The instrument's answer, {reply[:80]!r}, is not a number.", "Check its `board`.")
+    value = float(found[1])
+    if abs(value) >= _OUT_OF_RANGE:
+        raise VerifyFailed("The instrument reports an overload, or no reading.", "Check its range and leads.")
+    return value
+
+
+def resource_name(port: str) -> str:
+    """The VISA name of a bench entry's port."""
+    if port.lower().startswith("socket://"):
+        host, _, number = port[len("socket://") :].rpartition(":")
+        return f"TCPIP::{host}::{number}::SOCKET"
+    if "::" in port:
+        return port
+    return f"ASRL{port.upper().removeprefix('COM') if sys.platform == 'win32' else port}::INSTR"
+
+
+class Instrument:
+    def __init__(self, resource: Any, name: str, pause_s: float) -> None:
+        self._resource = resource
+        self._name = name
+        self._pause_s = pause_s
+        self._identity: str | None = None
+        self.owes_reply = False
+        """A query went unanswered, here or on an earlier connection, and its reply may still come."""
+
+    def write(self, command: str) -> None:
+        cancel.checkpoint()
+        with _translated(self._name, command):
+            self._resource.write(command)
+        time.sleep(self._pause_s)
+
+    def query(self, command: str) -> str:
+        if self.owes_reply:
+            self._catch_up()
+        self.owes_reply = True
+        self.write(command)
+        reply = self._read(command)
+        while reply == self._identity and command.strip().upper() != "*IDN?":  # Left by an earlier try.
+            reply = self._read(command)
+        self.owes_reply = reply == self._identity  # It may have been such a one, and ours be next.
+        return reply
+
+    def send(self, commands: str) -> str:
+        """Send each line, and return the replies to those that ask something."""
+        replies = []
+        for line in filter(str.strip, commands.splitlines()):
+            if "?" in _QUOTED.sub("", line):
+                replies.append(self.query(line))
+            else:
+                self.write(line)
+        return "\n".join(replies)
+
+    def errors(self, query: str) -> list[str]:
+        """Empty the error queue."""
+        errors: list[str] = []
+        while query and len(errors) < MAX_QUEUED_ERRORS and not _NO_ERROR.match(reply := self.query(query)):
+            errors.append(reply[:200])
+        return errors
+
+    def check(self, query: str, command: str) -> None:
+        if errors := self.errors(query):
+            raise InstrumentRefused(
+                f"The instrument refused {command!r}, saying {'; '.join(errors[:3])!r}.",
+                "Check the command and the value against its programming manual.",
+            )
+
+    def _catch_up(self) -> None:
+        """Drop late replies. Replies keep their order, so all before the answer to `*IDN?` are late."""
+        self.write("*IDN?")
+        reply = self._read("*IDN?")
+        with suppress(Timeout):  # An identity of another form is known by the silence after it.
+            for _ in range(MAX_QUEUED_ERRORS):
+                if _IDENTITY.fullmatch(reply[:300]):
+                    break
+                reply = self._read("*IDN?")
+        self._identity = reply
+
+    def _read(self, command: str) -> str:
+        cancel.checkpoint()
+        with _translated(self._name, command):
+            reply: bytes = self._resource.read_bytes(MAX_REPLY_BYTES, break_on_termchar=True)
+        if len(reply) >= MAX_REPLY_BYTES:
+            raise InvalidArguments(f"The reply to {command!r} is over 1 MiB.", "Ask for less.")
+        return reply.decode(errors="replace").strip()
+
+
+@contextmanager
+def open_instrument(
+    name: str, settings: LineSettings, timeout_s: float, pause_s: float
+) -> Iterator[Instrument]:
+    try:
+        import pyvisa
+        import pyvisa_py  # noqa: F401 (PyVISA would load it later, with a less helpful error)
+    except ImportError:
+        raise missing_extra("instruments", "Talking to an instrument") from None
+    timeout_ms = math.ceil(timeout_s * 1000)
+    with _translated(name):
+        pyvisa.rname.parse_resource_name(name)
+        resource: Any = pyvisa.ResourceManager("@py").open_resource(name, open_timeout=timeout_ms)
+    try:
+        with _translated(name):
+            resource.timeout = timeout_ms
+            resource.write_termination = settings.line_ending
+            resource.read_termination = settings.line_ending[-1:] or "\n"
+            if isinstance(resource, pyvisa.resources.SerialInstrument):
+                _configure_serial(resource, settings)
+            elif isinstance(resource, pyvisa.resources.TCPIPSocket):
+                _send_at_once(resource)
+        yield Instrument(resource, name, pause_s)
+    finally:
+        with suppress(BoardhandError), _translated(name):
+            resource.close()
+
+
+def _configure_serial(resource: Any, settings: LineSettings) -> None:
+    from pyvisa.constants import ControlFlow, Parity, StopBits
+
+    flow = {"none": ControlFlow.none, "rtscts": ControlFlow.rts_cts, "xonxoff": ControlFlow.xon_xoff}
+    resource.baud_rate = settings.baud
+    resource.data_bits = settings.data_bits
+    resource.parity = Parity[settings.parity]
+    resource.stop_bits = StopBits(round(settings.stop_bits * 10))
+    resource.flow_control = flow[settings.flow_control]
+
+
+def _send_at_once(resource: Any) -> None:
+    """Else a query waits 40 ms behind each command. pyvisa-py 0.8 cannot set VI_ATTR_TCPIP_NODELAY."""
+    resource.visalib.sessions[resource.session].interface.setsockopt(
+        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+    )
+
+
+@contextmanager
+def _translated(name: str, command: str = "") -> Iterator[None]:
+    """pyvisa-py raises anything from `VisaIOError` to a bare `Exception`."""
+    from pyvisa import VisaIOError, constants, rname
+
+    try:
+        yield
+    except rname.InvalidResourceName:
+        raise InvalidArguments(
+            f"{name!r} is not a VISA resource.",
+            "Write it as TCPIP::HOST::5025::SOCKET, or give a serial port.",
+        ) from None
+    except Exception as error:
+        if (
+            command
+            and isinstance(error, VisaIOError)
+            and error.error_code == constants.StatusCode.error_timeout
+        ):
+            raise Timeout(
+                f"{name} did not answer {command!r} in time.",
+                "An instrument is silent on a query that it does not know; SYST:ERR? tells.",
+            ) from None
+        if getattr(error, "errno", None) == errno.EACCES:
+            raise PermissionDenied(
+                f"{name} cannot be opened by this user.", "Run `boardhand doctor`."
+            ) from None
+        kind = Disconnected if command and not isinstance(error, ConnectionRefusedError) else DeviceNotFound
+        raise kind(
+            f"{name} cannot be reached: {error}", "Check that it is on, and its address or cable."
+        ) from None

@@ -1,0 +1,100 @@
+"""A board's pins: one that runs the pin protocol, or MicroPython."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictInt
+
+from boardhand.bench import Device
+from boardhand.catalog.automation import PinMode
+from boardhand.errors import PolicyDenied
+from boardhand.toolkit import ToolContext, ToolResult
+from boardhand.tools.base import BoardTool, DeviceParams
+
+
+class PinParams(DeviceParams):
+    pin: StrictInt | str
+    """Its number, or its name in the bench file. By its name, an active-low pin is 1 when low."""
+
+
+class GpioRead(BoardTool[PinParams]):
+    name = "gpio_read"
+    description = "Read a digital pin: 0 or 1. On a MicroPython board, this stops the running program."
+    keywords = "input level state button sense high low"
+    params = PinParams
+    read_only = True
+    deferred = True
+
+    def run(self, device: Device, params: PinParams, ctx: ToolContext) -> ToolResult:
+        _check_only_reads(device, ctx)
+        value = device.gpio_read(params.pin)
+        return ToolResult(output=f"Pin {params.pin} is {value}.", data={"value": value})
+
+
+class WriteParams(PinParams):
+    value: Annotated[int, Field(ge=0, le=1)]
+    """0 or 1."""
+    pulse_ms: float | None = Field(None, ge=0.001, le=60_000)
+    """Hold the value for this long, then go to the other one."""
+
+
+class GpioWrite(BoardTool[WriteParams]):
+    name = "gpio_write"
+    description = "Drive a digital pin to 0 or 1, for good or for a timed pulse."
+    keywords = "set output led relay press button toggle high low"
+    params = WriteParams
+    deferred = True
+
+    def run(self, device: Device, params: WriteParams, ctx: ToolContext) -> ToolResult:
+        if params.pulse_ms is None:
+            device.gpio_write(params.pin, params.value)
+            return ToolResult(
+                output=f"Pin {params.pin} is set to {params.value}.", data={"value": params.value}
+            )
+        device.gpio_pulse(params.pin, params.pulse_ms / 1000, params.value)
+        summary = (
+            f"Pin {params.pin} was {params.value} for {params.pulse_ms:g} ms, and is now {1 - params.value}."
+        )
+        return ToolResult(output=summary, data={"value": 1 - params.value})
+
+
+class ModeParams(PinParams):
+    mode: PinMode = "input"
+    """Floating, or with the chip's pull-up or pull-down resistor."""
+
+
+class GpioMode(BoardTool[ModeParams]):
+    name = "gpio_mode"
+    description = "Stop driving a pin, and make it an input."
+    keywords = "release float pullup pulldown resistor direction"
+    params = ModeParams
+    deferred = True
+
+    def run(self, device: Device, params: ModeParams, ctx: ToolContext) -> ToolResult:
+        device.gpio_mode(params.pin, params.mode)
+        return ToolResult(output=f"Pin {params.pin} is in {params.mode} mode.", data={"mode": params.mode})
+
+
+class AdcRead(BoardTool[PinParams]):
+    name = "adc_read"
+    description = "Read an analog pin, as a count out of the converter's full scale. An Uno's A0 is pin 14."
+    keywords = "analogue sample potentiometer"
+    params = PinParams
+    read_only = True
+    deferred = True
+
+    def run(self, device: Device, params: PinParams, ctx: ToolContext) -> ToolResult:
+        _check_only_reads(device, ctx)
+        reading = device.adc_read(params.pin)
+        summary = f"Pin {params.pin} reads {reading.value} of {reading.full_scale}."
+        return ToolResult(output=summary, data=reading._asdict())
+
+
+def _check_only_reads(device: Device, ctx: ToolContext) -> None:
+    if "python" in device.board.capabilities and ctx.dispatcher.policy.level == "read-only":
+        raise PolicyDenied(
+            "Reading a MicroPython board's pin stops its program, and the policy is read-only.",
+            "A person can change the level under [policy].",
+        )
+
+
+TOOLS = (GpioRead, GpioWrite, GpioMode, AdcRead)

@@ -1,0 +1,37 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(name, *arguments, status=0):
+    done = subprocess.run([sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def report(project):
+    return list(csv.DictReader((project / "tray.csv").read_text().splitlines()))
+
+
+def test_brown_out(project):
+    assert "stops at 2.45 V" in run("brown_out.py")
+    assert (project / "brown-out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_power_cycles():
+    assert run("power_cycles.py") == "0 bad boots in 100 cycles.\n"
+
+
+def test_tray(project):
+    run("tray.py")
+    rows = report(project)
+    assert [row["result"] for row in rows] == ["pass"] * 4
+    assert len({row["mac"] for row in rows}) == len({row["serial_number"] for row in rows}) == 4
+
+
+def test_an_empty_slot_fails_alone(project, bench_file):
+    run("tray.py", bench_file('[devices]\na.port = "virtual://esp32c3"\nb.port = "./missing"'), status=1)
+    assert {row["slot"]: row["result"] == "pass" for row in report(project)} == {"a": True, "b": False}

@@ -36,24 +36,48 @@ def machine(monkeypatch, tmp_path):
     return machine
 
 
+def in_sysfs(root, usb_path, vid, pid, **more):
+    folder = root / "bus/usb/devices" / usb_path
+    folder.mkdir(parents=True, exist_ok=True)
+    usual = {"bDeviceClass": "00", "bConfigurationValue": 1, "devnum": 2}
+    for name, value in ({"idVendor": f"{vid:04x}", "idProduct": f"{pid:04x}"} | usual | more).items():
+        (folder / name).write_text(f"{value}\n")
+
+
 def test_a_scan_gives_one_attachment_for_each_device(machine, tmp_path):
-    files = {
-        "class/tty/ttyS0/type": "4",
-        "class/tty/ttyS1/type": "0",
-        "bus/usb/devices/1-1.4/serial": "E0C9",
-        "bus/usb/devices/1-1.4/product": "RP2 Boot",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    for name, kind in (("ttyS0", "4"), ("ttyS1", "0")):
+        (tmp_path / "class/tty" / name).mkdir(parents=True)
+        (tmp_path / "class/tty" / name / "type").write_text(kind)
+    in_sysfs(tmp_path, "1-1", 2, 2, bDeviceClass="09")
+    in_sysfs(tmp_path, "1-1.4", PICO.vid, PICO.pid, serial="E0C9", product="RP2 Boot")
+    in_sysfs(tmp_path, "1-2", 7, 1)
     machine.ports += [serial_port("/dev/ttyS0"), serial_port("/dev/ttyS1")]
     machine.ports += [serial_port("/dev/ttyACM0", "1-2:1.10", 7), serial_port("/dev/ttyACM1", "1-2:1.2", 7)]
+    assert SystemHost().scan() == [
+        Attachment(("/dev/ttyS0",)),
+        PICO,
+        Attachment(("/dev/ttyACM1", "/dev/ttyACM0"), "1-2", 7, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({"bConfigurationValue": ""}, {}), ({}, {"bConfigurationValue": ""}), ({}, {"devnum": 3})],
+    ids=["coming", "going", "replugged"],
+)
+def test_a_device_that_changes_under_the_scan_is_left_out(machine, tmp_path, monkeypatch, before, after):
+    in_sysfs(tmp_path, "1-2", 7, 1, **before)
+    monkeypatch.setattr(scan.list_ports, "comports", lambda: in_sysfs(tmp_path, "1-2", 7, 1, **after) or [])
+    assert SystemHost().scan() == []
+
+
+def test_without_sysfs_libusb_adds_the_devices_that_have_no_port(machine):
+    machine.ports.append(serial_port("COM3", "20-2", 7))
     machine.usb += [usb_device(None, 1, 1, 9), usb_device((1,), 2, 2, 9), usb_device((2,), 7, 1)]
     machine.usb += [usb_device((1, 4), PICO.vid, PICO.pid)]
     assert SystemHost().scan() == [
-        Attachment(("/dev/ttyS0",)),
-        Attachment(("/dev/ttyACM1", "/dev/ttyACM0"), "1-2", 7, 1),
-        PICO,
+        Attachment(("COM3",), "20-2", 7, 1),
+        Attachment((), "1-1.4", PICO.vid, PICO.pid),
     ]
     assert not any(device.method_calls for device in machine.usb)
 
@@ -74,7 +98,7 @@ def test_without_libusb_serial_ports_are_still_listed(machine, monkeypatch):
         (errno.ETIMEDOUT, errors.Timeout, "in time"),
         (errno.ENODEV, errors.Disconnected, "went away"),
         (errno.EBUSY, errors.DeviceBusy, "another program"),
-        (errno.EACCES, errors.PermissionDenied, '"2e8a"'),
+        (errno.EACCES, errors.PermissionDenied, "this user"),
     ],
 )
 def test_usb_failures_get_their_codes(machine, code, error, words):
@@ -82,6 +106,16 @@ def test_usb_failures_get_their_codes(machine, code, error, words):
     machine.usb[0].read.side_effect = usb.core.USBError("failed", errno=code)
     with pytest.raises(error, match=words):
         SystemHost().open_usb(PICO).bulk_in(0x84, 64)
+
+
+@pytest.mark.parametrize(
+    ("code", "error"), [(errno.EACCES, errors.PermissionDenied), (errno.ENODEV, errors.DeviceNotFound)]
+)
+def test_a_refusal_comes_on_opening(machine, code, error):
+    machine.usb.append(usb_device((1, 4), PICO.vid, PICO.pid))
+    machine.usb[0]._ctx.managed_open.side_effect = usb.core.USBError("failed", errno=code)
+    with pytest.raises(error):
+        SystemHost().open_usb(PICO)
 
 
 def test_a_short_write_is_no_success_and_no_timeout_is_endless(machine):

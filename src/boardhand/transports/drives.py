@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,24 +15,33 @@ SYSFS = Path("/sys")
 
 @dataclass(frozen=True)
 class MountedDrive:
+    """Once it is unmounted, its folder may still be there, empty and on another disk."""
+
     folder: Path
+    device_number: int
 
     def read_file(self, name: str) -> bytes | None:
         try:
-            return (self.folder / name).read_bytes()
-        except FileNotFoundError:
-            return None
+            self._check_mounted()
+            with suppress(FileNotFoundError):
+                return (self.folder / name).read_bytes()
         except OSError as error:
             raise self._failure(error) from error
+        return None
 
     def write_file(self, name: str, data: bytes) -> None:
         try:
+            self._check_mounted()
             with (self.folder / name).open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
             raise self._failure(error) from error
+
+    def _check_mounted(self) -> None:
+        if self.folder.stat().st_dev != self.device_number:
+            raise OSError(errno.ENODEV, "not mounted")
 
     def _failure(self, error: OSError) -> BoardhandError:
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
@@ -52,7 +62,11 @@ def mounted_drives(attachment: Attachment) -> list[Drive]:
         ours = [each for each in volumes if os.path.isfile(Path(each.mountpoint, "INFO_UF2.TXT"))]  # noqa: PTH113
         if len(ours) > 1:
             raise DeviceAmbiguous("Several boards show a bootloader drive.", "Unplug all but one of them.")
-    return [MountedDrive(Path(each.mountpoint)) for each in ours]
+    drives: list[Drive] = []
+    for folder in (Path(each.mountpoint) for each in ours):
+        with suppress(OSError):  # It was just unmounted, or is mounted for another user.
+            drives.append(MountedDrive(folder, folder.stat().st_dev))
+    return drives
 
 
 def _usb_path_of(block_device: str) -> str | None:

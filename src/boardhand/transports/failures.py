@@ -15,6 +15,7 @@ from boardhand.errors import (
     Unsupported,
 )
 from boardhand.line import LineSettings
+from boardhand.transports.protocols import Attachment
 
 
 def not_found(port: str, reason: object = "it does not exist") -> DeviceNotFound:
@@ -61,13 +62,41 @@ def open_failure(port: str, error: Exception) -> BoardhandError:
     return not_found(port, error.__context__ or error)
 
 
+def serial_group() -> str:
+    """The group that may open serial ports on this system."""
+    if sys.platform == "win32":
+        return "dialout"
+    import grp
+
+    names = {group.gr_name for group in grp.getgrall()}
+    return "uucp" if "uucp" in names and "dialout" not in names else "dialout"
+
+
+def udev_access() -> str:
+    """The tag serves whoever sits at the machine, and the group those who come by ssh, and CI runners.
+
+    systemd 258 drops a whole rule that has an ordinary user as OWNER, or a group that does not exist.
+    """
+    return f'GROUP="{serial_group()}", MODE="0660", TAG+="uaccess"'
+
+
+def usb_fix(device: Attachment) -> str:
+    if sys.platform != "linux":
+        return "Close any other program that uses it."
+    ids = f'ATTR{{idVendor}}=="{device.vid:04x}", ATTR{{idProduct}}=="{device.pid:04x}"'
+    return (
+        f"Join the group {serial_group()}, put this line in /etc/udev/rules.d/60-boardhand.rules, "
+        f'and replug it: SUBSYSTEM=="usb", {ids}, {udev_access()}'
+    )
+
+
 def _permission_fix(port: str) -> str:
     group = "root"
     if sys.platform != "win32":
         try:
             group = Path(port).group()
         except (OSError, KeyError):
-            group = "dialout"
+            group = serial_group()
     if group == "root":
         return "Give your user access with a udev rule; `boardhand doctor` prints it."
     return f"Run `sudo usermod -aG {group} $USER`, log in again, and run `boardhand service stop`."

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import usb.core
@@ -20,6 +21,7 @@ from boardhand.errors import (
     Timeout,
     Unsupported,
 )
+from boardhand.transports import failures
 from boardhand.transports.protocols import Attachment, UsbStall
 
 
@@ -54,6 +56,20 @@ class LibusbTransport:
             attachment.pid,
         ):
             raise DeviceNotFound(f"{self._name} is no longer there.", "Plug it in, and try again.")
+        self._open()
+
+    def _open(self) -> None:
+        """pyusb would wait for the first transfer, and a refusal would then come from anywhere."""
+        try:
+            with self._translated():
+                self._device._ctx.managed_open()
+        except Disconnected as error:
+            if _lacks_node(self._attachment):
+                raise PermissionDenied(
+                    f"{self._name} has no file in /dev/bus/usb.",
+                    "A container must be given that folder; `boardhand doctor` says how.",
+                ) from error
+            raise DeviceNotFound(error.message, error.hint) from error
 
     def claim(self, interface: int, alternate: int = 0) -> None:
         with self._translated():
@@ -127,18 +143,21 @@ class LibusbTransport:
             case errno.EBUSY:
                 return DeviceBusy(f"{self._name} is held by another program.", "Close that program.")
             case errno.EACCES:
-                rule = (
-                    f'SUBSYSTEM=="usb", ATTR{{idVendor}}=="{self._attachment.vid:04x}", '
-                    f'ATTR{{idProduct}}=="{self._attachment.pid:04x}", TAG+="uaccess"'
-                )
                 return PermissionDenied(
-                    f"{self._name} cannot be opened by this user.",
-                    f"Put this line in /etc/udev/rules.d/60-boardhand.rules and replug it: {rule}",
+                    f"{self._name} cannot be opened by this user.", failures.usb_fix(self._attachment)
                 )
         return Disconnected(f"{self._name} went away.", "Check the cable, and try again.")
 
     def _timeout(self) -> Timeout:
         return Timeout(f"{self._name} did not answer in time.", "Replug it, and try again.")
+
+
+def _lacks_node(attachment: Attachment) -> bool:
+    """Whether Linux still has a device that libusb says is gone."""
+    try:
+        return bool(Path(f"/sys/bus/usb/devices/{attachment.usb_path}/bConfigurationValue").read_text())
+    except OSError:
+        return False
 
 
 def _ms(seconds: float) -> int:

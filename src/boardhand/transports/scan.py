@@ -1,4 +1,4 @@
-"""What is plugged in: pyserial's ports joined with pyusb's devices. Nothing is opened."""
+"""What is plugged in: pyserial's ports joined with the USB devices. Nothing is opened."""
 
 import re
 from contextlib import suppress
@@ -9,7 +9,6 @@ from typing import Any
 from serial.tools import list_ports
 
 from boardhand.errors import Disconnected
-from boardhand.transports.libusb import usb_devices
 from boardhand.transports.protocols import Attachment
 
 SYSFS = Path("/sys")
@@ -18,6 +17,53 @@ _NOT_BOARDS = re.compile(r"Bluetooth|debug-console|wlan-debug")  # macOS always 
 
 
 def scan() -> list[Attachment]:
+    return _scan_sysfs() if (SYSFS / "bus/usb/devices").is_dir() else _scan_libusb()
+
+
+def _scan_sysfs() -> list[Attachment]:
+    """Only devices that were ready both before and after the ports were listed.
+
+    One that is coming or going has no tty for a moment, and would be taken for a bootloader.
+    """
+    places = sorted(path.name for path in (SYSFS / "bus/usb/devices").glob("*-*") if ":" not in path.name)
+    enumerations = {usb_path: number for usb_path in places if (number := _enumeration(usb_path))}
+    with_ports = _with_ports()
+    ports = {each.usb_path: each.ports for each in with_ports}
+    found = [each for each in with_ports if each.usb_path is None]
+    for usb_path, number in enumerations.items():
+        vid, pid, *strings = (
+            _usb_attribute(usb_path, name) for name in ("idVendor", "idProduct", "serial", "product")
+        )
+        if vid and pid and _enumeration(usb_path) == number:
+            found.append(Attachment(ports.get(usb_path, ()), usb_path, int(vid, 16), int(pid, 16), *strings))
+    return found
+
+
+def _enumeration(usb_path: str) -> str | None:
+    """The device's number, which is new each time; None for a hub, or one that is not configured.
+
+    The kernel holds the read of bConfigurationValue back while drivers bind and unbind.
+    """
+    if _usb_attribute(usb_path, "bDeviceClass") == f"{_HUB_CLASS:02x}":
+        return None
+    return _usb_attribute(usb_path, "bConfigurationValue") and _usb_attribute(usb_path, "devnum")
+
+
+def _scan_libusb() -> list[Attachment]:
+    """Asking a device for its strings would open it, so one without a port has none."""
+    from boardhand.transports.libusb import usb_devices
+
+    found = _with_ports()
+    # pyserial and libusb may number the buses differently.
+    known = {(each.vid, each.pid, _hub_ports(each.usb_path)) for each in found}
+    for usb_path, device in usb_devices().items():
+        ids = (device.idVendor, device.idProduct)
+        if (*ids, _hub_ports(usb_path)) not in known and device.bDeviceClass != _HUB_CLASS:
+            found.append(Attachment((), usb_path, *ids))
+    return found
+
+
+def _with_ports() -> list[Attachment]:
     found: dict[str, Attachment] = {}
     for port in sorted(_serial_ports(), key=_interface_order):
         usb_path = (port.location or "").partition(":")[0] or None
@@ -30,14 +76,6 @@ def scan() -> list[Attachment]:
             found[usb_path or port.device] = Attachment(
                 (port.device,), usb_path, port.vid, port.pid, port.serial_number or None, port.product
             )
-    # Outside Linux, pyserial and libusb may number the buses differently.
-    with_ports = {(each.vid, each.pid, _hub_ports(each.usb_path)) for each in found.values()}
-    for usb_path, device in usb_devices().items():
-        known = not SYSFS.is_dir() and (device.idVendor, device.idProduct, _hub_ports(usb_path)) in with_ports
-        if usb_path not in found and not known and device.bDeviceClass != _HUB_CLASS:
-            # Asking the device for its strings would open it, but Linux has them on file.
-            strings = (_attribute(f"bus/usb/devices/{usb_path}/{name}") for name in ("serial", "product"))
-            found[usb_path] = Attachment((), usb_path, device.idVendor, device.idProduct, *strings)
     return list(found.values())
 
 
@@ -62,6 +100,10 @@ def _is_phantom(device: str) -> bool:
     """Linux makes ttyS nodes whether or not there is a UART; type 0 says that there is none."""
     name = Path(device).name
     return bool(_NOT_BOARDS.search(name)) or _attribute(f"class/tty/{name}/type") == "0"
+
+
+def _usb_attribute(usb_path: str, name: str) -> str | None:
+    return _attribute(f"bus/usb/devices/{usb_path}/{name}")
 
 
 def _attribute(path: str) -> str | None:

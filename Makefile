@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-usb lint
 
 demo: .venv/has-virtual
 	$(BIN)/boardhand demo
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto
+
+# Debian on x86-64: boots its kernel in QEMU, to try a real USB stack.
+test-usb: .venv/has-test
+	$(BIN)/python -m tests.usb_guest.boot
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -84,8 +84,7 @@ def test_a_missing_udev_rule(machine, no_access, tty, subsystem):
         (machine.root / "dev" / tty).chmod(0o600)
     (finding,) = machine.findings()
     assert (
-        f'SUBSYSTEM=="{subsystem}", ATTRS{{idVendor}}=="2e8a", ATTRS{{idProduct}}=="0003", OWNER="user"'
-        in finding
+        f'SUBSYSTEM=="{subsystem}", ATTRS{{idVendor}}=="2e8a", ATTRS{{idProduct}}=="0003", GROUP="' in finding
     )
 
 

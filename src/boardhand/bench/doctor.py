@@ -13,6 +13,7 @@ from pathlib import Path
 
 from boardhand.bench.discovery import Target
 from boardhand.transports import libusb
+from boardhand.transports.failures import serial_group, udev_access
 from boardhand.transports.holders import find_holder
 from boardhand.transports.protocols import Attachment
 
@@ -38,8 +39,6 @@ _CDC_ACM = ("02", "02")
 _VENDOR_PROTOCOL = "ff"  # With that class, a network adapter (RNDIS).
 _PROBE_VENDORS = (0x0483, 0x0D28, 0x1366, 0x2E8A)
 """ST, Arm, Segger and Raspberry Pi."""
-_ACCESS = 'OWNER="{user}", TAG+="uaccess"'
-"""The tag alone would leave out a user who came by ssh, and a CI runner."""
 _CONTAINER_USB = "-v /dev:/dev " + " ".join(f"--device-cgroup-rule 'c {n}:* rmw'" for n in (166, 188, 189))
 """The majors of ttyACM, ttyUSB and raw USB."""
 
@@ -106,7 +105,7 @@ def _access_fix(port: str, attachment: Attachment | None) -> str:
     node = Path(port).stat()
     if node.st_gid == 0 or node.st_mode & 0o060 != 0o060:
         if attachment and attachment.vid is not None:
-            return _udev_fix(attachment, 'SUBSYSTEM=="tty"', _ACCESS)
+            return _access_rule(attachment, "tty")
         return f"sudo setfacl -m u:$USER:rw {shlex.quote(port)}"
     if _in_container():
         return f"Start the container with: --group-add {node.st_gid}"
@@ -117,9 +116,16 @@ def _access_fix(port: str, attachment: Attachment | None) -> str:
     return f"sudo usermod -aG {group.gr_name if group else node.st_gid} $USER\nThen {again}"
 
 
+def _access_rule(attachment: Attachment, subsystem: str) -> str:
+    return (
+        _udev_fix(attachment, f'SUBSYSTEM=="{subsystem}"', udev_access())
+        + f"\nOver ssh or in CI, you must also be in its group: sudo usermod -aG {serial_group()} $USER"
+    )
+
+
 def _udev_fix(attachment: Attachment, match: str, action: str) -> str:
     ids = f'ATTRS{{idVendor}}=="{attachment.vid:04x}", ATTRS{{idProduct}}=="{attachment.pid:04x}"'
-    rule = f"{match}, {ids}, {action.replace('{user}', getpass.getuser())}"
+    rule = f"{match}, {ids}, {action}"
     return (
         f"echo {shlex.quote(rule)} | sudo tee -a {RULES_FILE}\n"
         "sudo udevadm control --reload-rules && sudo udevadm trigger"
@@ -185,7 +191,7 @@ def _check_usb_nodes(targets: Sequence[Target], attachments: Sequence[Attachment
         if not node.exists():
             yield Finding(f"{node}, {name}, is not here.", f"Start the container with: {_CONTAINER_USB}")
         elif not os.access(node, os.R_OK | os.W_OK):
-            yield Finding(f"You may not open {name}.", _udev_fix(attachment, 'SUBSYSTEM=="usb"', _ACCESS))
+            yield Finding(f"You may not open {name}.", _access_rule(attachment, "usb"))
 
 
 def _usb_node(device: Path) -> Path:
@@ -234,7 +240,7 @@ def _check_libusb(targets: Sequence[Target]) -> Iterator[Finding]:
         return
     system = {"linux": "sudo apt install libusb-1.0-0", "darwin": "brew install libusb"}.get(sys.platform)
     yield Finding(
-        "libusb does not load, so USB bootloaders and debug probes cannot be seen. Serial ports can.",
+        "libusb does not load, so USB bootloaders and debug probes cannot be used. Serial ports can.",
         "pip install --force-reinstall libusb-package" + (f"\nOr: {system}" if system else ""),
         blocks=any(target.entry.probe for target in targets),
     )

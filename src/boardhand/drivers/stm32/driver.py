@@ -169,7 +169,10 @@ class Stm32Driver:
 
 
 def _in_dfu_mode(found: Attachment | None) -> bool:
-    return found is not None and ((found.vid, found.pid) == _ST_DFU or not found.ports)
+    """ST's serial port has no tty while Linux first loads its driver."""
+    if found is None or (found.vid, found.pid) == _ST_SERIAL:
+        return False
+    return (found.vid, found.pid) == _ST_DFU or not found.ports
 
 
 def _expect_protection(link: Link) -> None:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 
+import bincopy
 import pytest
 from click.testing import CliRunner
 
@@ -70,6 +71,14 @@ def test_one_command_makes_the_io_box_and_it_has_modes_pulses_and_an_adc(uno, be
     assert uno.output("PB0") is None
     reply = json.loads(io.ask('{"id": "b", "cmd": "capabilities"}', until="}\n").text)
     assert json.loads(reply["result"])["gpio"] == list(range(2, 20))
+
+
+def test_the_old_nanos_bootloader_is_given_the_silence_that_it_needs(open_bench):
+    with SimulatedArduino("old-nano") as nano:
+        nano.load_flash(0, bincopy.BinFile(str(FIRMWARE)).as_binary())
+        before = nano.read_flash()
+        open_bench("", VirtualHost(nano)).device().gpio_write(12, 1)
+        assert (nano.output("PB4"), nano.read_flash()) == (1, before)
 
 
 def test_the_shipped_image_is_what_the_source_builds(tmp_path):

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from boardhand import AsyncBench
 from boardhand.drivers import pins
 from boardhand.errors import InvalidArguments, PolicyDenied, Timeout, Unsupported, VerifyFailed
+from boardhand.ports import control
 from boardhand.tools import open_dispatcher
 from boardhand.virtual import MockSerial, VirtualEsp32C3, VirtualHost
 from boardhand.virtual.esp import demo_firmware
 from boardhand.virtual.pins import VirtualPinAgent
+from boardhand.virtual.serve import serve
 from tests.support import micropython
 
 IO = """
@@ -108,6 +110,30 @@ def test_a_board_that_restarts_is_waited_for_each_time(open_bench):
     io.reset(timeout_s=0)
     io.gpio_write(6, 1)
     assert agent.outputs == {6: 1}
+
+
+def test_a_request_after_a_reset_that_the_board_did_hear_is_not_repeated(io, agent):
+    levels = []
+    io.gpio_read(5)
+    io.reset(timeout_s=0)
+    agent.on_output = lambda pin, level: levels.append(level)
+    io.gpio_pulse(5, 0.001)
+    assert levels == [1, 0]
+
+
+def test_through_the_service_a_driven_pin_keeps_the_port_open(open_bench, agent, monkeypatch):
+    monkeypatch.delenv("BOARDHAND_SERVICE")
+    with serve(agent, "pty") as port:
+        try:
+            io = open_bench(f'[devices.io]\nboard = "pin-agent"\nport = "{port}"').device()
+            for interruption in (control.release, control.stop_service, lambda: None):
+                io.gpio_write(5, 1)
+                assert control.service_status().ports[0].kept_for == ("pin 5 is set",)
+                interruption()
+            io.gpio_mode(5)
+            assert control.service_status().ports[0].kept_for == ()
+        finally:
+            control.stop_service()
 
 
 def test_the_reply_is_found_among_echo_logs_and_other_replies(open_bench):

@@ -104,10 +104,13 @@ def test_by_a_pin(open_bench):
     devices.io = { board = "pin-agent", usb_path = "0-1", pins.relay = { pin = 5, active_low = true } }
     devices.dut = { board = "serial", usb_path = "0-2", power = { pin = "io.relay", off_s = 0 } }
     """
-    dut = open_bench(text, VirtualHost(agent, board)).device("dut")
+    bench = open_bench(text, VirtualHost(agent, board))
+    dut = bench.device("dut")
     assert dut.power_cycle(until="hello").verdict == "ok"
     dut.power_off()
     assert agent.outputs == {5: 1}
+    with pytest.raises(InvalidArguments, match="could let go"):
+        bench.device("io").gpio_read(5)
 
 
 def commands(on, off):

@@ -1,7 +1,7 @@
 """A SCPI instrument on the bench: reaching it, measuring, and raw commands."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import filelock
@@ -43,13 +43,14 @@ class Measurement:
 
 
 class Meter:
-    """What every instrument can do."""
+    """What every instrument can do. One instance serves one operation."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._id = connection.target.id
         self._entry = connection.target.entry
         self._dialect = _dialect_of(connection)
+        self._in_use: Output | None = None
 
     def measure(self, quantity: str) -> Measurement:
         word = quantity.strip().lower()
@@ -66,7 +67,7 @@ class Meter:
             with self._output() as output:
                 return output.instrument.query(command)
         self._allow_raw(command, approve)
-        with self._changing() as output:
+        with self._output() as output, self._limits_enforced(output):
             output.instrument.errors(self._dialect.next_error)
             reply = output.instrument.send(command)
             output.instrument.check(self._dialect.next_error, command)
@@ -82,14 +83,15 @@ class Meter:
                 "Use set_supply, or pass `approve` to ask a person.",
             )
 
-    @contextmanager
-    def _changing(self) -> Iterator[Output]:
-        with self._output() as output:
-            yield output
+    def _limits_enforced(self, channel: Output) -> AbstractContextManager[None]:
+        return nullcontext()
 
     @contextmanager
     def _output(self) -> Iterator[Output]:
         """The instrument to ourselves, so that nothing comes between a check and what rests on it."""
+        if self._in_use:
+            yield self._in_use
+            return
         name = self._resource()
         folder = private_dir(stored.device_folder(f"instrument:{place_of(name)}"))
         unanswered = folder / "unanswered"  # In a file, as the late reply may reach another process.
@@ -100,9 +102,11 @@ class Meter:
         ):
             instrument.owes_reply = unanswered.exists()
             unanswered.touch()
+            self._in_use = Output(instrument, dialect, self._entry.channel)
             try:
-                yield Output(instrument, dialect, self._entry.channel)
+                yield self._in_use
             finally:
+                self._in_use = None
                 if not instrument.owes_reply:
                     unanswered.unlink()
 

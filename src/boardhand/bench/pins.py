@@ -40,7 +40,7 @@ class Pins:
             )
 
     def read(self, name: PinId) -> int:
-        pin, inverted = self._find(name)
+        pin, inverted = self._find_input(name)
         with self._driver() as driver:
             if pin.mode and pin.pin not in self._driven:
                 driver.set_mode(pin.pin, pin.mode)
@@ -83,7 +83,7 @@ class Pins:
         self._connection.open().hold(f"pin {pin.pin} is set", mode != "input")
 
     def read_adc(self, name: PinId) -> AdcReading:
-        pin, _ = self._find(name)
+        pin, _ = self._find_input(name)
         with self._driver() as driver:
             return driver.read_adc(pin.pin)
 
@@ -116,6 +116,16 @@ class Pins:
 
     def _title(self, pin: Pin) -> str:
         return f"Pin {pin.pin} of {self._connection.target.id}"
+
+    def _find_input(self, name: PinId) -> tuple[Pin, bool]:
+        """Some firmware lets go of a pin to read it, which must not reset a board or cut its power."""
+        pin, inverted = self._find(name)
+        if wired := self._connection.rig.wired_to(self._connection.target.id, pin.pin):
+            raise InvalidArguments(
+                f"{self._title(pin)} drives a line of {wired[0][0]!r}, and reading could let go of it.",
+                "To watch that line, wire it to a second pin.",
+            )
+        return pin, inverted
 
     def _find_output(self, name: PinId, value: int) -> tuple[Pin, bool]:
         if not isinstance(value, int) or value not in (0, 1):
@@ -156,12 +166,12 @@ class Pins:
     @contextmanager
     def _driver(self) -> Iterator[PinDriver]:
         with self._connection.queue("using its pins", TURN_WAIT_S):
-            port = self._connection.open()
             if self._by_repl:
                 from boardhand.drivers.pins_micropython import MicroPythonPins
 
-                yield MicroPythonPins(port)
+                yield MicroPythonPins(self._connection.open())
                 return
-            if self._agent is None or self._agent.port is not port:
-                self._agent = PinAgent(port)
-            yield self._agent
+            # Kept only while it works: opening again is a third of a round trip through the service.
+            agent, self._agent = self._agent or PinAgent(self._connection.open(), self._driven.clear), None
+            yield agent
+            self._agent = agent

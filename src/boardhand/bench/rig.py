@@ -39,12 +39,17 @@ class Rig:
 
     def check_wires(self, device_id: str, pin: int | str | None = None) -> None:
         """Refuse a model this device's outputs, or this one pin, if they lead to a device that is denied."""
-        if not self._is_restricted:
-            return
-        for name, entry in self._entries:
-            for wire in entry.wires:
-                if wire.device == device_id and pin in (None, self._pin_at(device_id, wire.pin)):
-                    self._check_allowed(self._locate(name, entry), f"an output of {device_id!r}")
+        if self._is_restricted:
+            for name, entry in self.wired_to(device_id, pin):
+                self._check_allowed(self._locate(name, entry), f"an output of {device_id!r}")
+
+    def wired_to(self, device_id: str, pin: int | str | None) -> list[tuple[str, DeviceEntry]]:
+        return [
+            (name, entry)
+            for name, entry in self._entries
+            for wire in entry.wires
+            if wire.device == device_id and pin in (None, self._pin_at(device_id, wire.pin))
+        ]
 
     def check_socket(self, usb_path: str) -> None:
         if self._is_restricted:

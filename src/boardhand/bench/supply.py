@@ -45,14 +45,14 @@ class Supply(Meter):
         for setting, value in wanted.items():
             self._check_limit(setting, value, f"{value:g} {UNITS[setting]} was asked of {self._id}")
         self._allow(wanted, bool(output), approve)
-        with self._changing() if wanted else self._output() as channel:
-            for setting, value in wanted.items():
-                channel.set(setting, value)
-            if not output:
-                return _state(channel)
-        self.switch(True)
         with self._output() as channel:
-            return _state(channel)
+            if wanted:
+                with self._limits_enforced(channel):
+                    for setting, value in wanted.items():
+                        channel.set(setting, value)
+            if output:
+                self.switch(True)
+            return SupplyState(channel.get("volts"), channel.get("amps"), channel.is_on())
 
     def prepare(self, approve: Approve | None) -> None:
         """Raise now whatever would keep the output from being switched on."""
@@ -116,17 +116,16 @@ class Supply(Meter):
         return min((value for value in values if value is not None), default=math.inf)
 
     @contextmanager
-    def _changing(self) -> Iterator[Output]:
+    def _limits_enforced(self, channel: Output) -> Iterator[None]:
         """However a change ends, it does not leave the output on past a limit."""
-        with self._output() as channel:
-            try:
-                yield channel
-            except BaseException:
-                with cancel.cancel_scope(None), suppress(Timeout, Disconnected):
-                    self._cut_if_past_limits(channel)
-                raise
-            with cancel.cancel_scope(None):
+        try:
+            yield
+        except BaseException:
+            with cancel.cancel_scope(None), suppress(Timeout, Disconnected):
                 self._cut_if_past_limits(channel)
+            raise
+        with cancel.cancel_scope(None):
+            self._cut_if_past_limits(channel)
 
     def _cut_if_past_limits(self, channel: Output) -> None:
         if self._connection.rig.limits_of(self._id) and channel.is_on():
@@ -149,10 +148,6 @@ def supply_for(connection: Connection) -> Supply:
     if "supply" not in board.capabilities:
         raise Unsupported(f"{connection.target.id} ({board.name}) is not a supply.", "Name one that is.")
     return Supply(connection)
-
-
-def _state(channel: Output) -> SupplyState:
-    return SupplyState(channel.get("volts"), channel.get("amps"), channel.is_on())
 
 
 def _checked(setting: Setting, value: float) -> float:

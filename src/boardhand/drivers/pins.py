@@ -8,7 +8,7 @@ import itertools
 import json
 import random
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -19,8 +19,8 @@ from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind
 
 REPLY_S = 5.0
-PING_WAITS_S = (0.25, 0.5, 0.75, 1, 1.5)
-"""An Uno resets when its port opens, and its bootloader then takes up to 2 s."""
+PING_WAITS_S = (0.25, 0.75, 2, 1, 1)
+"""An Arduino resets when its port opens. Older bootloaders then leave only after a long silence."""
 MAX_LINE_BYTES = 4096
 _PAGE_BYTES = 1 << 16
 _RESTARTS = (Kind.OPENED, Kind.RESET, Kind.FLASH, Kind.RECONNECTED, Kind.DISCONNECTED, Kind.GAP)
@@ -62,8 +62,10 @@ class PinDriver(Protocol):
 class PinAgent:
     """Implements `PinDriver`."""
 
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: Port, on_restart: Callable[[], object]) -> None:
+        """`on_restart` is called whenever the board may have let go of its pins."""
         self.port = port
+        self._on_restart = on_restart
         self._cursor: int | None = None
         """How far the timeline was read; None while it is not known whether the board is listening."""
         self._line = b""
@@ -92,9 +94,7 @@ class PinAgent:
     def _ask(self, command: str, **arguments: object) -> str:
         if isinstance(arguments.get("pin"), str):  # Some firmware would take it for pin 0.
             raise InvalidArguments("This board knows its pins by number only.", "Correct the bench file.")
-        if self._may_have_restarted():
-            self._greet()
-        reply = self._await([self._send(command, arguments)], REPLY_S)
+        reply = self._exchange(command, arguments)
         if reply is None:
             self._cursor = None
             raise Timeout(
@@ -106,20 +106,32 @@ class PinAgent:
             raise PinRefused(f"The board refused {command}, saying {reason!r}.", "Check the pin's number.")
         return str(reply.get("result", ""))
 
-    def _may_have_restarted(self) -> bool:
+    def _exchange(self, command: str, arguments: dict[str, object]) -> dict[str, Any] | None:
         if self._cursor is None:
-            return True
-        records = self.port.read(self._cursor, _PAGE_BYTES)
-        too_many = bool(records) and records[-1].end - self._cursor >= _PAGE_BYTES
-        return too_many or any(record.kind in _RESTARTS for record in records)
+            self._greet([])
+        heard_to = self._cursor
+        request_id = self._send(command, arguments)
+        # Asked only now, since the write's own cursor mostly shows that nothing has happened.
+        if self._restarted_since(heard_to):
+            if str((reply := self._greet([request_id]))["id"]) == request_id:
+                return reply
+            request_id = self._send(command, arguments)  # It answers in order, so it never heard this.
+        return self._await([request_id], REPLY_S)
 
-    def _greet(self) -> None:
-        """Only a ping is ever repeated: a request that moves a pin is sent once."""
-        pings: list[str] = []
+    def _restarted_since(self, cursor: int | None) -> bool:
+        assert cursor is not None and self._cursor is not None
+        size = self._cursor - 1 - cursor
+        if not 0 < size <= _PAGE_BYTES:
+            return size != 0
+        return any(record.kind in _RESTARTS for record in self.port.read(cursor, _PAGE_BYTES))
+
+    def _greet(self, ids: list[str]) -> dict[str, Any]:
+        """Ping until the board answers a ping, or one of `ids`."""
+        self._on_restart()
         for wait_s in PING_WAITS_S:
-            pings.append(self._send("ping", {}, follow_on=bool(pings)))
-            if self._await(pings, wait_s):
-                return
+            ids = [*ids, self._send("ping", {}, follow_on=bool(ids))]
+            if reply := self._await(ids, wait_s):
+                return reply
         self._cursor = None
         raise Timeout(
             f"The board did not answer the pin protocol within {sum(PING_WAITS_S):g} s.",

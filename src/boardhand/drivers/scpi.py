@@ -157,6 +157,10 @@ class Instrument:
 def open_instrument(
     name: str, settings: LineSettings, timeout_s: float, pause_s: float
 ) -> Iterator[Instrument]:
+    if name.upper().startswith("USB"):
+        from boardhand.transports.libusb import backend
+
+        backend()  # pyusb keeps the first libusb that it loads, and ours needs no system package.
     try:
         import pyvisa
         import pyvisa_py  # noqa: F401 (PyVISA would load it later, with a less helpful error)

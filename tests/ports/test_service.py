@@ -96,6 +96,49 @@ def test_stop_returns_once_the_port_is_closed(client, device, spec):
     assert (device.is_locked, service_status()) == (False, None)
 
 
+def test_a_waiting_read_does_not_undo_a_stop(client, device, spec):
+    ports = client()
+    port = ports.open(spec)
+    with ThreadPoolExecutor() as pool, port.keep("monitor"):
+        reading = pool.submit(await_output, port, b"never")
+        stop_service()
+        assert "was stopped" in str(reading.exception(30))
+    assert (device.is_locked, service_status()) == (False, None)
+    assert story(ports.open(spec)) == [Kind.OPENED, Kind.GAP, Kind.OPENED]
+
+
+def test_a_lease_holder_goes_on_through_a_stop(client, spec):
+    port = client("script").open(spec)
+    with port.lease("flashing"):
+        stop_service()
+        assert port.status().holder == "script (flashing)"
+
+
+@pytest.mark.parametrize(
+    ("events", "kept_for"),
+    [
+        ([kill_service], [("boardhand hold",)]),
+        ([stop_service], []),
+        ([release, kill_service], []),
+        ([kill_service, release], []),
+    ],
+)
+def test_a_hold_outlasts_a_crash_but_not_a_stop_or_a_release(client, spec, events, kept_for):
+    hold(spec)
+    for event in events:
+        event()
+    client().open(replace(spec, key="another", port="loop://"))
+    assert [port.kept_for for port in service_status().ports if port.key == "dut"] == kept_for
+
+
+def test_a_leased_port_does_not_keep_release_from_the_others(client, device, spec):
+    leased = client().open(replace(spec, key="leased", port="loop://"))
+    client().open(spec)
+    with leased.lease("flashing"), pytest.raises(errors.DeviceBusy, match="flashing"):
+        release()
+    assert not device.is_locked
+
+
 def test_a_lock_keeps_two_state_folders_apart(client, spec, monkeypatch, tmp_path):
     client().open(spec)
     with monkeypatch.context() as other, pytest.raises(errors.DeviceBusy):

@@ -110,6 +110,13 @@ def connect(folder: Path, caller: str) -> Connection:
     raise unresponsive(folder)
 
 
+def was_stopped(folder: Path) -> bool:
+    try:
+        return (folder / "service.lock").read_bytes().endswith(wire.STOPPED)
+    except OSError:
+        return False
+
+
 def unresponsive(folder: Path) -> Timeout:
     return Timeout(
         f"The service that owns the ports ({lock_holder(folder / 'service.lock')}) does not answer.",

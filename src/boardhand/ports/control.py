@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from boardhand import cancel
 from boardhand.errors import Unsupported
 from boardhand.folders import state_dir
-from boardhand.ports import open_ports, service_enabled, wire
+from boardhand.ports import holds, open_ports, service_enabled, wire
 from boardhand.ports.bookmarks import SHELL
 from boardhand.ports.connection import PATIENCE_S, unresponsive
 from boardhand.ports.protocols import Ports, PortSpec, PortStatus
@@ -35,6 +35,7 @@ def stop_service() -> bool:
     try:
         channel = wire.Channel.dial(wire.address_for(folder))
     except OSError:
+        holds.forget()
         return False
     with closing(channel), suppress(OSError):
         channel.send({"op": "stop"})
@@ -55,7 +56,10 @@ def hold(spec: PortSpec) -> PortStatus:
 
 def release(key: str | None = None) -> list[str]:
     """Let go of one device, or of all; returns the keys of those that were held."""
-    return RemotePorts(SHELL).ask_if_running({"op": "release", "which": key}) or []
+    released: list[str] | None = RemotePorts(SHELL).ask_if_running({"op": "release", "which": key})
+    if released is None:
+        holds.forget(key)
+    return released or []
 
 
 @contextmanager

@@ -54,6 +54,10 @@ class Device:
         self._changed = threading.Condition()
 
     @property
+    def spec(self) -> PortSpec:
+        return self._locator.spec
+
+    @property
     def taken(self) -> bool:
         """Whether the port is open or looked for, as opposed to let go."""
         return self._cable is not None
@@ -73,7 +77,7 @@ class Device:
             return PortStatus(
                 self.key,
                 cable.port if cable else None,
-                cable.settings if cable else self._locator.spec.settings,
+                cable.settings if cable else self.spec.settings,
                 link is not None and link.has_modem_lines,
                 timeline.start,
                 timeline.end,
@@ -206,7 +210,7 @@ class Device:
     def _take(self, caller: Caller, *, required: bool) -> Cable:
         if self.closed:
             raise Disconnected(f"{self.key} was closed.", "Try again.")
-        cable = Cable(self._locator, self._locator.spec.settings, self._hear, self.mark)
+        cable = Cable(self._locator, self.spec.settings, self._hear, self.mark)
         with suppress(*(() if required else (DeviceNotFound, Disconnected))):
             cable.connect()
         with self._changed:
@@ -226,7 +230,7 @@ class Device:
     def _agree(self, caller: Caller, spec: PortSpec) -> PortSpec:
         """Apply a spec whose settings are new, unless that would change the line under another caller."""
         assert self._cable is not None
-        opened_with, in_use = self._locator.spec.settings, self._cable.settings
+        opened_with, in_use = self.spec.settings, self._cable.settings
         if spec.settings == opened_with:
             return spec
         others = sorted(other.name for other in self.callers.copy() - {caller})

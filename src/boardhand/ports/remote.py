@@ -1,7 +1,8 @@
 """`Ports` as a client of the service.
 
 When the service ends, the next call starts another and takes up this caller's ports, leases and
-settings there. A request that may have been carried out is repeated only if that is harmless.
+settings there. A request that may have been carried out is repeated only if that is harmless. After a person
+has stopped it, a mere read starts no other.
 """
 
 import sys
@@ -17,7 +18,7 @@ from boardhand.folders import state_dir
 from boardhand.line import LineSettings
 from boardhand.ports import wire
 from boardhand.ports.bookmarks import Bookmark
-from boardhand.ports.connection import Connection, ServiceLost, connect
+from boardhand.ports.connection import Connection, ServiceLost, connect, was_stopped
 from boardhand.ports.protocols import BorrowedPort, PortSpec, PortStatus
 from boardhand.timeline.records import Kind, Record
 
@@ -61,12 +62,17 @@ class RemotePorts:
                 connection.close()
         return None
 
-    def reconnecting(self, work: Callable[[Connection], T]) -> T:
+    def reconnecting(self, work: Callable[[Connection], T], *, only_reads: bool = False) -> T:
         """Run `work`, and again on a new service whenever it raises `ServiceLost`."""
         for _ in range(RECONNECTS):
             with self._connecting:
                 if self._closed:
                     raise Disconnected("The ports were closed.", "Open the bench again.")
+                if only_reads and self._connection is None and was_stopped(self._folder):
+                    raise Disconnected(
+                        "The service that owns the ports was stopped, and they are closed.",
+                        "The next command that needs a port starts it again.",
+                    )
                 connection = self._connection = self._connection or connect(self._folder, self.caller)
             try:
                 return work(connection)
@@ -171,15 +177,20 @@ class RemotePort:
                     raise Disconnected(lost.message, lost.hint) from lost
                 raise
 
-        return self._when_open(call)
+        return self._when_open(call, only_reads=request["op"] in ("read", "status"))
 
-    def _when_open(self, work: Callable[[Connection], T]) -> T:
+    def _when_open(self, work: Callable[[Connection], T], *, only_reads: bool = False) -> T:
         def open_first(connection: Connection) -> T:
             if self._open_on is not connection:
                 self.open(connection, self._spec, required=False)
             return work(connection)
 
-        return self._ports.reconnecting(open_first)
+        return self._ports.reconnecting(open_first, only_reads=only_reads and not self._leased)
+
+    @property
+    def _leased(self) -> bool:
+        """A flash goes on through a stop: half an image would be worse than a busy port."""
+        return any(claim.request["op"] == "lease" for claim in self._claims)
 
     def _resume(self, connection: Connection) -> None:
         for claim in self._claims:

@@ -8,7 +8,7 @@ from typing import Any
 
 from boardhand.errors import BoardhandError, Disconnected, Internal
 from boardhand.line import LineSettings
-from boardhand.ports import wire
+from boardhand.ports import holds, wire
 from boardhand.ports.local import LocalPort, Session
 from boardhand.ports.owner import Owner
 from boardhand.ports.protocols import BorrowedPort
@@ -72,11 +72,7 @@ class Requests:
             case "pid":
                 return os.getpid()
             case "release":
-                devices = [d for d in session.owner.devices if request["which"] in (None, d.key)]
-                devices = [device for device in devices if device.taken or device.leased]
-                for device in devices:
-                    device.release(session.caller)
-                return [device.key for device in devices]
+                return self._release(request["which"])
             case "end":
                 self._claims.close()
             case "close":
@@ -84,6 +80,16 @@ class Requests:
             case unknown:
                 raise ValueError(unknown)
         return None
+
+    def _release(self, key: str | None) -> list[str]:
+        owner = self._session.owner
+        devices = [d for d in owner.devices if key in (None, d.key) and (d.taken or d.leased)]
+        try:
+            for device in sorted(devices, key=lambda device: device.leased):  # A leased one refuses.
+                device.release(self._session.caller)
+        finally:
+            holds.save(owner)
+        return [device.key for device in devices]
 
     def _on_port(self, port: LocalPort, request: wire.Fields, data: bytes) -> Reply:
         value: Any = None
@@ -103,9 +109,13 @@ class Requests:
             case "feed":
                 port.feed(data)
             case "hold":
+                before = set(port.device.held_for)
                 port.hold(request["reason"], request["held"])
+                if port.device.held_for != before:  # A pin that toggles is held again each time.
+                    holds.save(self._session.owner)
             case "release":
                 port.release()
+                holds.save(self._session.owner)
             case "lease":
                 self._claims.enter_context(port.lease(request["reason"], request["wait_s"]))
             case "keep":

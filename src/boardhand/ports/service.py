@@ -18,7 +18,7 @@ from typing import NoReturn
 from boardhand import cancel
 from boardhand.errors import BoardhandError, DeviceBusy, InvalidArguments, Unsupported
 from boardhand.folders import state_dir
-from boardhand.ports import wire
+from boardhand.ports import holds, wire
 from boardhand.ports.owner import Owner
 from boardhand.ports.requests import ClientSession, Hangup, Requests, describe
 from boardhand.timeline.lock import open_private, try_lock
@@ -48,6 +48,7 @@ class Service:
         self._inodes = {path: _inode(path) for path in own_files}
 
     def run(self) -> NoReturn:
+        holds.restore(self._owner)
         threading.Thread(target=self._accept, daemon=True).start()
         while self._is_reachable() and time.monotonic() - self._needed_at < LINGER_S:
             time.sleep(TICK_S)
@@ -66,6 +67,18 @@ class Service:
             self._lock.close()
         finally:
             os._exit(0)
+
+    def terminate(self) -> NoReturn:
+        """As at a logout. Days later, nobody would expect a port to be held still."""
+        holds.forget()
+        self.stop("the service ended")
+
+    def stop_for_good(self) -> NoReturn:
+        """On a person's word: neither a hold nor a waiting read brings the ports back."""
+        holds.forget()
+        with suppress(OSError):
+            self._lock.write(wire.STOPPED)
+        self.stop("the service was stopped")
 
     def _is_reachable(self) -> bool:
         return all(_inode(path) == inode for path, inode in self._inodes.items())
@@ -99,7 +112,7 @@ class Service:
         hello, _ = channel.receive()
         self._needed_at = time.monotonic()
         if hello["op"] == "stop":
-            self.stop("the service was stopped")
+            self.stop_for_good()
         token = hello.get("session")
         if token is None:
             self._make_way_for_upgrade(hello)
@@ -183,9 +196,7 @@ def main() -> None:
         service = Service(folder, lock)
     except (BoardhandError, OSError) as error:
         sys.exit(str(error))
-    signal.signal(
-        signal.SIGTERM, lambda *_: threading.Thread(target=service.stop, args=("the service ended",)).start()
-    )
+    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=service.terminate).start())
     _report_ready(folder)
     service.run()
 

@@ -23,6 +23,8 @@ PROTOCOL = 1
 MESSAGE_BYTES = 64 * 1024 * 1024
 SOCKET_PATH_BYTES = 100
 """Linux allows 107 and macOS 103."""
+STOPPED = b" stopped"
+"""Ends the lock file of a service that a person stopped, until the next one starts."""
 
 Fields = dict[str, Any]
 

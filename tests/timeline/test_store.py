@@ -196,3 +196,31 @@ def test_only_the_user_can_read_it():
         timeline.append(Kind.OUTPUT, b"private")
     folder = timeline_dir("dut")
     assert {path.stat().st_mode & 0o077 for path in [folder.parent, folder, *folder.iterdir()]} == {0}
+
+
+def test_all_timelines_together_are_bounded_and_the_longest_give_way(monkeypatch):
+    monkeypatch.setattr(store, "TOTAL_MB", 1)
+    monkeypatch.setattr(store, "SEGMENT_BYTES", 1 << 14)
+    monkeypatch.setattr(store, "SEGMENTS_PER_TRIM", 1)
+    monkeypatch.setenv("BOARDHAND_TIMELINE_MB", "1")
+    sizes = {"quiet": 5, "chatty": 60, "chattier": 200}
+    for key, count in sizes.items():
+        with closing(Timeline(key)) as timeline:
+            for _ in range(count):
+                timeline.append(Kind.OUTPUT, bytes(10_000))
+    assert sum(file.stat().st_size for key in sizes for file in segments(key)) < 1 << 20
+    assert [len(segments(key)) for key in sizes] == pytest.approx([5, 31, 31], abs=2)
+    assert (StoredTimeline("quiet").start, StoredTimeline("chatty").end) == (0, 600_000)
+    assert StoredTimeline("chatty").read(0, 1)[0].kind is Kind.GAP
+
+
+def test_forgetting_spares_open_timelines_and_other_keys():
+    for key in ("passing-old", "lasting"):
+        Timeline(key).close()
+    with closing(Timeline("passing-open")):
+        store.forget_timelines("passing-", keep=0)
+    assert [timeline_dir(key).exists() for key in ("passing-old", "passing-open", "lasting")] == [
+        False,
+        True,
+        True,
+    ]

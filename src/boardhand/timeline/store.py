@@ -7,6 +7,7 @@ refuses, and then it waits in memory. One thread at a time may use a timeline.
 import hashlib
 import os
 import re
+import shutil
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -26,13 +27,26 @@ RECORD_BYTES = 64 * 1024
 """Longer output is split, and a longer mark is cut."""
 READ_BYTES = 4 * 1024 * 1024
 DEFAULT_LIMIT_MB = 256
+TOTAL_MB = 2048
+"""Of all timelines together, unless one alone may be larger."""
+SEGMENTS_PER_TRIM = 16
 UNSAVED_SEGMENTS = 16
 
 
 def timeline_dir(key: str) -> Path:
     readable = re.sub(r"[^A-Za-z0-9]+", "-", key).strip("-")[-40:]
     digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:16]
-    return state_dir() / "timelines" / f"{readable}-{digest}"
+    return _timelines() / f"{readable}-{digest}"
+
+
+def forget_timelines(prefix: str, keep: int) -> None:
+    """Delete the closed timelines whose keys start with `prefix`, but for the newest few."""
+    with suppress(OSError):  # Another process is doing the same.
+        folders = sorted(_timelines().glob(f"{prefix}*"), key=lambda folder: -folder.stat().st_mtime_ns)
+        for folder in folders[keep:]:
+            if lock := try_lock(folder / "lock"):
+                lock.close()
+                shutil.rmtree(folder)
 
 
 class StoredTimeline:
@@ -40,8 +54,7 @@ class StoredTimeline:
 
     def __init__(self, key: str) -> None:
         self._folder = timeline_dir(key)
-        names = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208 (10x faster)
-        self._starts = sorted(int(name[:-4]) for name in names if re.fullmatch(r"\d{20}\.log", name)) or [0]
+        self._starts = [int(name[:-4]) for name in _segment_names(self._folder)] or [0]
         self._last = self._load(self._starts[-1])
         self._recent = self._last
         self._unsaved: dict[int, Segment] = {}
@@ -128,7 +141,8 @@ class Timeline(StoredTimeline):
     """The one writer of a device's timeline."""
 
     def __init__(self, key: str) -> None:
-        self._max_segments = max(2, int(_limit_mb() * 1024 * 1024 / SEGMENT_BYTES))
+        self._max_segments = _segments_in(_limit_mb())
+        self._segments_begun = 0
         self._lock = _lock_folder(key)
         self._file: FileIO | None = None
         try:
@@ -167,6 +181,9 @@ class Timeline(StoredTimeline):
             self._drop(min(self._unsaved))
         while len(self._starts) > self._max_segments:
             self._drop(self._starts[0])
+        if self._segments_begun % SEGMENTS_PER_TRIM == 0:
+            _trim_all(max(self._max_segments, _segments_in(TOTAL_MB)))
+        self._segments_begun += 1
 
     def _drop(self, start: int) -> None:
         self._starts.remove(start)
@@ -199,6 +216,34 @@ class Timeline(StoredTimeline):
     def _unlock(self) -> None:
         if self._lock is not None:
             self._lock.close()
+
+
+def _timelines() -> Path:
+    return state_dir() / "timelines"
+
+
+def _segment_names(folder: Path) -> list[str]:
+    names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (10x faster)
+    return sorted(name for name in names if re.fullmatch(r"\d{20}\.log", name))
+
+
+def _segments_in(megabytes: float) -> int:
+    return max(2, int(megabytes * 1024 * 1024 / SEGMENT_BYTES))
+
+
+def _trim_all(max_segments: int) -> None:
+    """The longest timelines lose their oldest segments, so a chatty device costs a quiet one nothing.
+
+    Each keeps its last, and so its cursors. An open one reads what was taken from it as a `gap`.
+    """
+    with suppress(OSError):
+        by_depth = sorted(
+            (depth, folder.name, name)
+            for folder in _timelines().iterdir()
+            for depth, name in enumerate(reversed(_segment_names(folder)[:-1]))
+        )
+        for _, folder_name, name in by_depth[max_segments:]:
+            (_timelines() / folder_name / name).unlink(missing_ok=True)
 
 
 def _lock_folder(key: str) -> FileIO | None:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boardhand.toolkit import Dispatcher, Secrets, Tool, ToolContext, tool, untrusted
+from boardhand.toolkit import Dispatcher, Secrets, Tool, ToolContext, ToolError, ToolResult, tool, untrusted
 from boardhand.toolkit.dispatch import MAX_CONCURRENT_CALLS
 from boardhand.toolkit.results import MAX_RESULT_CHARS, to_result
 from boardhand.toolkit.search import SearchTools
@@ -168,9 +168,17 @@ json_data = st.recursive(
 
 @given(json_data)
 def test_no_result_exceeds_the_limit(returned):
-    assert len(json.dumps(to_result(returned, Secrets()).data)) <= MAX_RESULT_CHARS
-    result = to_result(returned, Secrets())
-    assert len(result.output) + len(json.dumps(result.data)) <= MAX_RESULT_CHARS
+    assert len(json.dumps(to_result(returned, Secrets()).as_data())) <= MAX_RESULT_CHARS
+
+
+@pytest.mark.parametrize("character", ["x", "é", "\0", '"', "\U0001f50c"])
+def test_the_limit_holds_for_text_that_json_escapes(character):
+    text = character * 30_000
+    failure = ToolResult.failure(ToolError(text, text, {"text": text, "cursor": 7}))
+    for returned in (text, {text[:2000]: text, "cursor": 7}, failure):
+        result = to_result(returned, Secrets())
+        assert len(json.dumps(result.as_data())) <= MAX_RESULT_CHARS
+        assert returned is text or result.data["cursor"] == 7
 
 
 @given(st.text())

@@ -57,7 +57,7 @@ class Recording:
         end = self.end if end is None else end
         masker = self.masker(start)
         cursor = start
-        while cursor < min(self.end, end + _reach(self._secrets)):
+        while cursor < min(self.end, end + reach(self._secrets)):
             cancel.checkpoint()
             batch = self._stored.read(cursor, BATCH_BYTES, timed=True)
             cursor = batch[-1].end
@@ -66,7 +66,7 @@ class Recording:
 
     def masker(self, cursor: int) -> "Masker":
         """For the records from `cursor` on."""
-        before = self._between(max(0, cursor - _reach(self._secrets)), cursor)
+        before = self._between(max(0, cursor - reach(self._secrets)), cursor)
         return Masker(self._secrets, output_of(before))
 
     def _between(self, start: int, end: int) -> list[Record]:
@@ -102,7 +102,8 @@ class Masker:
         raw = self._before + output_of(records)
         masked = self._secrets.mask_bytes(raw)
         at = len(self._before)
-        settled = max(at, self._settled(raw)) if hold else len(raw)
+        earliest = max(0, len(raw) - reach(self._secrets))
+        settled = max(at, self._secrets.settled(raw, earliest)) if hold else len(raw)
         released, self._held = [], []
         for index, record in enumerate(records):
             if record.kind is not Kind.OUTPUT:
@@ -114,18 +115,9 @@ class Masker:
                 self._held = clipped(records[index:], record.cursor + length, records[-1].end)
                 break
             at += length
-        self._before = raw[max(0, settled - _reach(self._secrets)) : settled]
+        self._before = raw[max(0, settled - reach(self._secrets)) : settled]
         return released
 
-    def _settled(self, raw: bytes) -> int:
-        """Where an unfinished secret may begin. The pattern can only ever match in part."""
-        import regex
 
-        assert self._secrets._patterns
-        pattern = rb"(?:%s)\Z." % self._secrets._patterns[1].pattern
-        begun = regex.search(pattern, raw, pos=max(0, len(raw) - _reach(self._secrets)), partial=True)
-        return begun.start() if begun else len(raw)
-
-
-def _reach(secrets: Secrets) -> int:
+def reach(secrets: Secrets) -> int:
     return secrets.longest_bytes + SECRET_REACH_BYTES if secrets else 0

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError
 
-from boardhand.errors import InvalidArguments
+from boardhand.errors import BoardhandError, InvalidArguments
 from boardhand.toolkit.arguments import booleans_for_numbers, invalid, problem_at, unknown_fields
+from boardhand.toolkit.results import ToolResult
 from boardhand.toolkit.schema import (
     Place,
     Schema,
@@ -62,6 +63,10 @@ class DeviceTool(Generic[P]):
     async def call(self, params: P, ctx: "ToolContext") -> object:
         """Return a string (output), a dict or model (data) or a `ToolResult`; or raise `ToolError`."""
         raise NotImplementedError
+
+    def report_failure(self, error: BoardhandError) -> ToolResult:
+        """Override this to word a failure's `output`, as to fence what it quotes of a device."""
+        return ToolResult.failure(error)
 
     async def open(self) -> None:
         """Take resources. Runs once, before the first call."""

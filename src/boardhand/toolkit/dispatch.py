@@ -121,7 +121,7 @@ class Dispatcher:
         try:
             result = to_result(await self._run(call, arguments, ctx), call.secrets)
         except (Exception, SystemExit) as error:
-            result = to_result(ToolResult.failure(self._explain(error, call)), call.secrets)
+            result = to_result(tool.report_failure(self._explain(error, call)), call.secrets)
         finally:
             ctx.end()
             if not tool.read_only:

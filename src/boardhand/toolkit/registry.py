@@ -20,6 +20,7 @@ class Registry:
         self.values: dict[str, Callable[[], object]] = dict(values or {})
         """Live values for every tool's `Template`."""
         self._tools: dict[str, DeviceTool[Any]] = {}
+        self._weights: dict[str, dict[str, float]] = {}
         self.add(*tools)
 
     def __iter__(self) -> Iterator[DeviceTool[Any]]:
@@ -49,6 +50,7 @@ class Registry:
                 message = f"The description of {tool.name} has no value for {{{missing[0]}}}."
                 raise InvalidArguments(message, "Give the Template a function of that name.")
             self._tools[tool.name] = tool
+            self._weights = {}
 
     def add_installed(self) -> None:
         """Add other packages' tools. An entry point names a tool, a list of them, or what makes either."""
@@ -66,8 +68,9 @@ class Registry:
 
     def search(self, query: str) -> list[DeviceTool[Any]]:
         """Best first. A rare word counts for more than a common one, and most in a tool's name."""
-        weights = {tool.name: _word_weights(tool) for tool in self}
-        scores = {name: 100.0 * (name in re.findall(r"[\w-]+", query.lower())) for name in weights}
+        weights = self._weights = self._weights or {tool.name: _word_weights(tool) for tool in self}
+        named = set(re.findall(r"[\w-]+", query.lower()))
+        scores = {name: 100.0 * (name.lower() in named) for name in weights}
         for word in _words(query):
             holders = [name for name, weight in weights.items() if word in weight]
             for name in holders:

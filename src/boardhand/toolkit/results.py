@@ -1,6 +1,7 @@
 """What a tool call comes to."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -74,7 +75,7 @@ def to_result(returned: object, secrets: Secrets) -> ToolResult:
     if error or not result.success:
         error = error or ErrorInfo("tool_failed", output)
         message, hint = (
-            clip(printable(secrets.mask(text)), _MAX_ERROR_CHARS) for text in (error.message, error.hint)
+            _shrunk(printable(secrets.mask(text)), _MAX_ERROR_CHARS) for text in (error.message, error.hint)
         )
         error = ErrorInfo(error.code, message, hint)
     return _bounded(ToolResult(error is None, output, data, error))
@@ -91,29 +92,27 @@ def _plain(value: object) -> Any:
 def _bounded(result: ToolResult) -> ToolResult:
     room = MAX_RESULT_CHARS - _FRAME_CHARS
     if result.error:
-        room -= len(result.error.message) + len(result.error.hint)
-    if len(result.output) + _size(result.data) <= room:
+        room -= _size([result.error.message, result.error.hint])
+    if _size([result.output, result.data]) <= room:
         return result
     data = result.data
-    data_room = max(room * 3 // 5, room - len(result.output))
+    data_room = max(room * 3 // 5, room - _size(result.output))
     if _size(data) > data_room:
         data = {**_shrunk(data, data_room), "truncated": True}
-    return replace(result, output=clip(result.output, room - _size(data)), data=data)
+    return replace(result, output=_shrunk(result.output, room - _size(data)), data=data)
 
 
 def _size(data: Any) -> int:
-    """About the length of the data as JSON, counting a character as one however it is escaped."""
-    if isinstance(data, dict):
-        return 2 + sum([len(key) + 6 + _size(value) for key, value in data.items()])
-    if isinstance(data, list):
-        return 2 + sum([2 + _size(value) for value in data])
-    return len(data) + 2 if isinstance(data, str) else len(str(data))
+    """As a shell sees it: in JSON, where an escaped character takes six places or twelve."""
+    return len(json.dumps(data))
 
 
 def _shrunk(data: Any, room: int) -> Any:
     """Keep a list's first items and a text's two ends. A dict's small values come before its large ones."""
     if isinstance(data, str):
-        return clip(data, room - 2)
+        if _size(data) <= room:
+            return data
+        return clip(data, bisect_right(range(1, room), room, key=lambda chars: _size(clip(data, chars))))
     if not isinstance(data, dict | list):
         return data
     entries = (
@@ -121,7 +120,7 @@ def _shrunk(data: Any, room: int) -> Any:
     )
     kept = {}
     for key, value in entries:
-        room -= len(key) + 6 if isinstance(key, str) else 2
+        room -= _size(key) + 4 if isinstance(key, str) else 2
         size = _size(value)
         if size > room - 2:
             if room > _FRAME_CHARS:

@@ -38,8 +38,8 @@ class SearchTools(DeviceTool[SearchParams]):
         return ToolResult(output=output, data={"tools": found})
 
     def _best(self, query: str, dispatcher: Dispatcher) -> list[dict[str, Any]]:
-        allowed = dispatcher.allowed()
-        tools = [tool for tool in dispatcher.tools.search(query) if tool in allowed and tool is not self]
+        allowed = {tool.name for tool in dispatcher.allowed()} - {self.name}
+        tools = [tool for tool in dispatcher.tools.search(query) if tool.name in allowed]
         found = [dispatcher.definition(tool) for tool in tools[:MAX_FOUND]]
         while len(found) > 1 and len(compact_json(found)) > _ROOM_CHARS:
             found.pop()

@@ -45,6 +45,16 @@ class Secrets:
             return data
         return self._patterns[1].sub(lambda found: b"*" * len(found[0]), data)
 
+    def settled(self, data: bytes, start: int = 0) -> int:
+        """Where an unfinished secret may begin, from `start` on; else the end of `data`."""
+        if self._patterns is None:
+            return len(data)
+        import regex
+
+        # Nothing follows the end, so this can only ever match in part.
+        begun = regex.search(rb"(?:%s)\Z." % self._patterns[1].pattern, data, pos=start, partial=True)
+        return begun.start() if begun else len(data)
+
     def mask_data(self, data: Any) -> Any:
         """Mask every string in JSON-like data."""
         return map_strings(data, self.mask) if self else data

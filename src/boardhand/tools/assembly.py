@@ -15,7 +15,6 @@ from boardhand.toolkit import DeviceTool, Dispatcher, Policy, Registry
 from boardhand.toolkit.context import Approver
 from boardhand.toolkit.policy import Level
 from boardhand.toolkit.search import SearchTools
-from boardhand.tools.base import names_of
 from boardhand.tools.devices import name_boards
 from boardhand.transports.protocols import Host
 
@@ -79,7 +78,7 @@ def open_dispatcher(
 
 def _device_names(bench: Bench, device_id: str) -> list[str]:
     try:
-        return names_of(bench.resolve(device_id))
+        return bench.resolve(device_id).names
     except (DeviceNotFound, DeviceAmbiguous):
         return [device_id]
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from boardhand.bench import Bench, Device
 from boardhand.bench.discovery import Target
 from boardhand.cancel import run_blocking
-from boardhand.errors import BoardhandError, DeviceAmbiguous, Unsupported
+from boardhand.errors import ApprovalRequired, BoardhandError, DeviceAmbiguous, Unsupported
 from boardhand.toolkit import DeviceTool, Params, ToolContext, ToolResult, untrusted
 
 MAX_WAIT_S = 3600
@@ -59,14 +59,17 @@ class BoardTool(DeviceTool[P]):
         raise NotImplementedError
 
     async def call(self, params: P, ctx: ToolContext) -> object:
-        try:
-            return await run_blocking(lambda: self.run(device_for(ctx, params.device_id), params, ctx))
-        except BoardhandError as error:
-            if "text" not in error.data:
-                raise
-            failure = ToolResult.failure(error)
+        return await run_blocking(lambda: self.run(device_for(ctx, params.device_id), params, ctx))
+
+    def report_failure(self, error: BoardhandError) -> ToolResult:
+        failure = ToolResult.failure(error)
+        if isinstance(error.data.get("text"), str):
             summary = f"Error ({error.code}): {error.message}"
             return replace(failure, output=f"{_report(summary, error.data)}\n{error.hint}")
+        if error.data.get("partitions"):  # It quotes their names, which were read from the board.
+            hint = error.hint if isinstance(error, ApprovalRequired) else untrusted(error.hint)
+            return replace(failure, output=f"Error ({error.code}):\n{untrusted(error.message)}\n{hint}")
+        return failure
 
 
 def bench_of(ctx: ToolContext) -> Bench:
@@ -85,19 +88,12 @@ def device_for(ctx: ToolContext, device_id: str | None = None) -> Device:
         if device_id is not None or len(allowed := allowed_targets(bench)) != 1:
             raise
         [target] = allowed
-    ctx.use_device(*names_of(target))
+    ctx.use_device(*target.names)
     return bench.device(target.id)
 
 
 def allowed_targets(bench: Bench) -> list[Target]:
-    return [target for target in bench.devices() if bench.policy.allows_device(*names_of(target))]
-
-
-def names_of(target: Target) -> list[str]:
-    """Its id, and the names that a bench file cannot change. Its identity comes last."""
-    spec = target.spec
-    names = (target.id, target.port, spec.port, spec.serial_number, spec.usb_path, spec.key)
-    return [name for name in names if name]
+    return [target for target in bench.devices() if bench.policy.allows_device(*target.names)]
 
 
 def heard(summary: str, data: dict[str, Any]) -> ToolResult:
@@ -106,7 +102,7 @@ def heard(summary: str, data: dict[str, Any]) -> ToolResult:
 
 
 def _report(summary: str, data: Mapping[str, Any]) -> str:
-    lines = [_fence_cause(summary, data)]
+    lines = [_fence_diagnosis(summary, data)]
     if left_out := data.get("left_out"):
         lines.append(
             f"{left_out['bytes']} earlier bytes left out; read them from cursor {left_out['cursor']}."
@@ -119,9 +115,10 @@ def _report(summary: str, data: Mapping[str, Any]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _fence_cause(summary: str, data: Mapping[str, Any]) -> str:
-    """A crash's cause, and the frames after it, quote the device's own words."""
-    if data.get("verdict") not in ("crashed", "boot_loop") or not data.get("cause"):
+def _fence_diagnosis(summary: str, data: Mapping[str, Any]) -> str:
+    """A cause, and the frames and notes after it, quote the device's own words."""
+    quote = data.get("cause") or next(iter(data.get("notes", ())), "")
+    if not quote or data.get("verdict") in ("silent", "unchecked"):
         return summary
-    ours, cause, rest = summary.partition(data["cause"])
-    return f"{ours.rstrip()}\n{untrusted(cause + rest)}" if cause else summary
+    ours, found, rest = summary.partition(quote)
+    return f"{ours.rstrip()}\n{untrusted(found + rest)}" if found else summary

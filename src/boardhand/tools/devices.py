@@ -4,7 +4,8 @@ from typing import Any
 
 from boardhand.bench import Bench, Device
 from boardhand.cancel import run_blocking
-from boardhand.toolkit import DeviceTool, Params, ToolContext, ToolResult
+from boardhand.toolkit import DeviceTool, Params, ToolContext, ToolResult, untrusted
+from boardhand.toolkit.results import compact_json
 from boardhand.tools.base import BoardTool, DeviceParams, allowed_targets, bench_of
 
 _MAX_NAMED_CHARS = 200
@@ -34,8 +35,9 @@ class DeviceInfo(BoardTool[DeviceParams]):
     keywords = "identify revision encryption secure table"
     deferred = True
 
-    def run(self, device: Device, params: DeviceParams, ctx: ToolContext) -> dict[str, Any]:
-        return device.device_info()
+    def run(self, device: Device, params: DeviceParams, ctx: ToolContext) -> ToolResult:
+        info = device.device_info()
+        return ToolResult(output=untrusted(compact_json(info)), data=info)
 
 
 def name_boards(bench: Bench) -> str:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from boardhand.bench import Device
 from boardhand.bench.results import FlashResult
-from boardhand.toolkit import Template, ToolContext, ToolResult
+from boardhand.toolkit import Template, ToolContext, ToolResult, untrusted
 from boardhand.tools.base import Address, BoardTool, BootParams, DeviceParams, Size, heard
 
 P = TypeVar("P", bound=DeviceParams)
@@ -128,7 +128,11 @@ class RecoverDevice(FlashingTool[DeviceParams]):
 
 
 def _report(flashed: FlashResult) -> ToolResult:
-    return heard(flashed.summary(), flashed.as_data())
+    summary = flashed.summary()
+    if flashed.dry_run:  # The plan names the board's partitions.
+        totals, _, plan = summary.partition("\n")
+        summary = f"{totals}\n{untrusted(plan)}"
+    return heard(summary, flashed.as_data())
 
 
 TOOLS = (FlashDevice, EraseFlash, RollbackDevice, RestoreFlash, RecoverDevice)

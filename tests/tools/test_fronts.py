@@ -99,3 +99,16 @@ def test_a_shell_call_takes_a_yes_from_a_terminal_but_not_from_a_pipe(board):
 def test_a_faulty_bench_file_is_a_result(project):
     (project / "boardhand.toml").write_text("[policy]\nlevle = 1")
     assert "Did you mean 'level'" in call("list_devices")["error"]["message"]
+
+
+async def test_a_server_started_in_the_top_folder_finds_the_bench_file_in_its_root(project):
+    entry = '[devices.dut]\nboard = "serial"\nport = "loop://"\n'
+    (project / "boardhand.toml").write_text(f'{entry}[policy]\ndeny_tools = ["reset_device"]')
+    arguments = ["-m", "boardhand", "mcp", "--root", str(project)]
+    ours = {name: value for name, value in os.environ.items() if name.startswith("BOARDHAND_")}
+    async with Client(
+        StdioServerParameters(command=sys.executable, args=arguments, env=ours, cwd="/")
+    ) as client:
+        assert (await client.call_tool("list_devices")).structured_content["devices"][0]["id"] == "dut"
+        for name in ("reset_device", "read_serial"):  # It tightens the policy, and is not trusted.
+            assert (await client.call_tool(name)).structured_content["error"]["code"] == "policy_denied"

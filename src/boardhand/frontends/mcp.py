@@ -23,6 +23,7 @@ from boardhand.frontends.mcp_asking import Exchange, Exchanges, Request
 from boardhand.frontends.mcp_jobs import JOB_AFTER_S, Job, Jobs
 from boardhand.toolkit import ApprovalRequest, Dispatcher, Policy, ToolContext, ToolResult, tool
 from boardhand.toolkit.policy import Level
+from boardhand.toolkit.roots import Roots
 
 INSTRUCTIONS = (
     "Tools to flash embedded boards and talk to them. A board's console is recorded all the time, so nothing "
@@ -42,6 +43,12 @@ def serve_stdio(
 ) -> None:
     """Serve a bench on stdin and stdout until the client leaves."""
     from boardhand.tools import open_dispatcher
+
+    roots = [root.absolute() for root in roots]
+    if roots and config is None and not Roots.around().folders:
+        os.chdir(
+            roots[0]
+        )  # The host started us in / or at home, where the project's bench file is not found.
 
     async def main() -> None:
         caller = f"mcp (pid {os.getpid()})"

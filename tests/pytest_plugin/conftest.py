@@ -10,7 +10,8 @@ from tests.support.pytest_runs import Project
 
 PANIC = (
     "Guru Meditation Error: Core  0 panic'ed (LoadProhibited). Exception was unhandled.\r\n"
-    "PC      : 0x400d1234  EXCVADDR: 0x00000000\r\n\r\nBacktrace: 0x400d1234:0x3ffb0000\r\n\r\nRebooting...\r\n"
+    "PC      : 0x400d1234  EXCVADDR: 0x00000000\r\n\r\n"
+    "Backtrace: 0x400d1234:0x3ffb0000\r\n\r\nRebooting...\r\n"
     "rst:0xc (SW_CPU_RESET),boot:0x13 (SPI_FAST_FLASH_BOOT)\r\nready\r\n"
 )
 

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from boardhand.virtual import VirtualEsp32C3
+from boardhand.virtual import MockSerial, VirtualEsp32C3
 from boardhand.virtual.esp import demo_firmware
+from boardhand.virtual.serve import serve
 from tests.support.pytest_runs import ROOT
 
 DEMO = ["--boardhand-device=virtual://esp32c3", f"--boardhand-firmware={demo_firmware('demo')}"]
@@ -166,9 +167,6 @@ def test_a_board_that_flashes_and_resets(project):
 
 
 def test_an_adapter_whose_board_has_no_power(project):
-    from boardhand.virtual import MockSerial
-    from boardhand.virtual.serve import serve
-
     with MockSerial() as dead, serve(dead, "rfc2217") as port:
         project.devices("esp32c3", dut=port)
         project.tests("def test_error_it(dut): dut.expect('ready', timeout_s=0.1)")
@@ -205,6 +203,43 @@ def test_cases_become_results_also_under_xdist(project, plug, with_service):
         }
         assert "Expected 2 Was 3" in run.texts["divides"]
         assert "stopped early, in net.down" in run.texts["test_ztest"]
+
+
+def test_a_failed_ztest_assertion_or_a_pause_does_not_end_the_run(project, plug):
+    board, port = plug()
+    board.on("run\n", "Running TESTSUITE s\nSTART - a\n Assertion failed at m.c:2: s_a: (x is false)\n")
+    board.on("m\n", "FAIL - a in 0.1 seconds\nSTART - b\n")
+    board.on("on\n", " PASS - b in 1.5 seconds\nPROJECT EXECUTION FAILED\n", after_s=1.5)
+    project.devices(dut=port)
+    project.tests("""
+        def test_ztest(dut):
+            dut.write("run\\nm\\non")
+
+        @pytest.mark.boardhand(case_timeout_s=600)
+        def test_crashing(dut):
+            dut.write("say t.c:1:c:PASS\\ncrash")
+    """)
+    run = project.run()
+    assert {name for name, outcome in run.outcomes.items() if outcome == "passed"} == {"s.b", "c"}
+    assert "The firmware failed" not in run.texts["test_ztest"]
+    assert "stopped early, after c" in run.texts["test_crashing"]
+
+
+def test_a_failure_leaves_the_supply_off(project):
+    project.write(
+        "boardhand.toml",
+        '[devices.psu]\nboard = "scpi-supply"\nport = "virtual://scpi-supply"\nlimits = {volts = 5, amps = 1}',
+    )
+    project.tests("""
+        def test_failure_with_it_on(bench):
+            assert not bench.device("psu").set_supply(volts=3.3, amps=0.1, output=True).output
+
+        def test_passed_with_it_off(bench):
+            assert bench.device("psu").measure("volts").value < 0.1
+    """)
+    run = project.run("--boardhand-config=boardhand.toml")
+    assert_as_named(run, 2)
+    assert "assert not True" in run.texts["test_failure_with_it_on"]
 
 
 def test_the_plugin_is_inert_and_gives_way(project):

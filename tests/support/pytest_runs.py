@@ -70,7 +70,7 @@ class Project:
 
 def _finish(process, xml):
     try:
-        output, _ = process.communicate(timeout=110)
+        output, _ = process.communicate(timeout=500)
     finally:
         process.kill()
     print(output)

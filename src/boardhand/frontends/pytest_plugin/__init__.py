@@ -1,5 +1,6 @@
 """The pytest plugin. It loads with every pytest run, so the bench is imported only once a test asks."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Generator
 from types import ModuleType
 
@@ -31,10 +32,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("record", "DIR", "Save what each passing test exchanged with its boards."),
         ("replay", "DIR", "Run against those recordings, with no board."),
     ):
-        group.addoption(f"--boardhand-{name}", metavar=metavar, help=meaning)
+        group.addoption(f"--boardhand-{name}", type=_not_empty, metavar=metavar, help=meaning)
     group.addoption(
         "--boardhand-wait", type=float, default=0, metavar="SECONDS", help="Queue this long for a busy board."
     )
+
+
+def _not_empty(value: str) -> str:
+    """An unset variable in a CI job would otherwise mean the working folder."""
+    if not value.strip():
+        raise ArgumentTypeError("it is empty")
+    return value
 
 
 @pytest.hookimpl(trylast=True)
@@ -62,7 +70,6 @@ def _offered_fixtures(config: pytest.Config) -> ModuleType:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    __tracebackhide__ = True
     yield
     if trial := item.stash.get(fixtures.TRIAL, None):
         trial.conclude()

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 Outcome = Literal["passed", "failed", "skipped"]
 
 MAX_CASES = 100_000
+MAX_REPEATS = 100
 MAX_MESSAGE_LINES = 20
 
 _OUTCOMES: dict[str, Outcome] = {
@@ -22,7 +23,7 @@ _OUTCOMES: dict[str, Outcome] = {
 _CLUE = re.compile(r"PASS|FAIL|FLAKY|IGNORE|SKIP|TEST|START|PROJECT| Tests | test (?:run|suite) ")
 
 _UNITY_RESULT = re.compile(
-    r"(?:^|\.[A-Za-z+]{1,3}):\d+:(?P<name>.{0,300}?):(?P<word>PASS|FAIL|IGNORE)\b(?::\s*(?P<message>.*))?"
+    r"(?:^|\.[A-Za-z+]{1,3}):\d+:(?P<name>.{0,300}?):(?P<word>PASS|FAIL|IGNORE|INFO)\b"
 )
 _UNITY_END = re.compile(r"(?<!\d)(\d{1,9}) Tests (\d{1,9}) Failures \d+ Ignored")
 _FIXTURE_BEGIN = re.compile(r"Unity test run \d+ of \d+")
@@ -51,21 +52,22 @@ class CaseParser:
         self.runs = 0
         """How many have ended."""
         self.progress = 0
-        self._framework: Literal["unity", "fixture", "ztest"] | None = None
+        self.framework: Literal["unity", "fixture", "ztest"] | None = None
         self._names: Counter[str] = Counter()
         self._first_of_run = 0
+        self._is_endless = False
         self._suite = ""
         self._begun: str | None = None
         self._said: list[str] = []
 
     @property
     def running(self) -> bool:
-        return self._framework is not None
+        return self.framework is not None
 
     def feed(self, line: str) -> None:
         line = line.strip()
         if _CLUE.search(line) and (self._read_unity(line) or self._read_ztest(line)):
-            self.progress += len(self.cases) < MAX_CASES
+            self.progress += not self._is_endless
         elif self._begun and line and len(self._said) < MAX_MESSAGE_LINES:
             self._said.append(line)
 
@@ -80,7 +82,7 @@ class CaseParser:
 
     def abandon(self) -> None:
         """The test itself has reset the board."""
-        self._framework = self._begun = None
+        self.framework = self._begun = None
         self._first_of_run = len(self.cases)
 
     def _read_unity(self, line: str) -> bool:
@@ -88,18 +90,18 @@ class CaseParser:
         name = named and f"{named['group']}.{named['name']}"
         if end := _UNITY_END.search(line):
             self._end_unity(total=int(end[1]), failures=int(end[2]))
-        elif result := _UNITY_RESULT.search(line):
-            self._framework = self._framework or "unity"
+        elif (result := _UNITY_RESULT.search(line)) and result["word"] != "INFO":
+            self.framework = self.framework or "unity"
             self._add(name or result["name"] or self._begun or "unnamed", result["word"], line)
         elif _FIXTURE_BEGIN.search(line):
             self.stop()
-            self._framework = "fixture"
+            self.framework = "fixture"
         elif named and name and line.startswith(named[0]):
-            self._framework = "fixture"
+            self.framework = "fixture"
             self._begin(name)
             if named["ignored"] or _FIXTURE_PASS.search(line):
                 self._add(name, "IGNORE" if named["ignored"] else "PASS")
-        elif self._framework == "fixture" and self._begun and _FIXTURE_PASS.search(line):
+        elif self.framework == "fixture" and self._begun and _FIXTURE_PASS.search(line):
             self._add(self._begun, "PASS")
         else:
             return False
@@ -110,20 +112,20 @@ class CaseParser:
         seen = self.cases[self._first_of_run :]
         if failures > sum(case.outcome == "failed" for case in seen):
             self.problems.append(f"Unity counted {failures} failures, and not all of them were printed.")
-        elif total > len(seen) and self._framework == "unity":  # A fixture run may name only its failures.
+        elif total > len(seen) and self.framework == "unity":  # A fixture run may name only its failures.
             self.problems.append(f"Unity counted {total} cases, and only {len(seen)} were printed.")
         self._end_run()
 
     def _read_ztest(self, line: str) -> bool:
         if suite := _ZTEST_SUITE.search(line):
             self._fail_begun_case()
-            self._framework, self._suite = "ztest", f"{suite[1]}."
+            self.framework, self._suite = "ztest", f"{suite[1]}."
         elif end := _ZTEST_END.search(line):
             self._end_ztest(failed=end[1] == "FAILED")
-        elif (result := _ZTEST_RESULT.search(line)) and (self._framework == "ztest" or result[3]):
-            self._framework = "ztest"
+        elif (result := _ZTEST_RESULT.search(line)) and (self.framework == "ztest" or result[3]):
+            self.framework = "ztest"
             self._add(self._suite + result[2], result[1], "\n".join(self._said), float(result[3] or 0))
-        elif self._framework != "ztest":
+        elif self.framework != "ztest":
             return False
         elif start := _ZTEST_START.search(line):
             self._begin(self._suite + start[1])
@@ -150,8 +152,9 @@ class CaseParser:
 
     def _add(self, name: str, word: str, message: str = "", duration_s: float = 0) -> None:
         self._begun, self._said = None, []
-        if len(self.cases) >= MAX_CASES:
-            self.problems[:] = [f"The board ran more than {MAX_CASES} cases in one test."]
+        if len(self.cases) >= MAX_CASES or self._names[name] >= MAX_REPEATS:
+            self._is_endless = True
+            self.problems[:] = [f"The board ran over {MAX_CASES} cases, or one over {MAX_REPEATS} times."]
             return
         self._names[name] += 1
         unique = name if self._names[name] == 1 else f"{name} #{self._names[name]}"

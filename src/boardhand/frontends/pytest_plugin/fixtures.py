@@ -32,6 +32,7 @@ def _boardhand_trial(request: pytest.FixtureRequest, _boardhand_pool: "Pool") ->
 
     with closing(Trial(request.node, _boardhand_pool)) as trial:
         request.node.stash[TRIAL] = trial
+        trial.read_marker()  # Only now, so that a bad one is reported as ours.
         yield trial
         trial.check_teardown()
 

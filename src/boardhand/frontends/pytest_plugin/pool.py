@@ -17,7 +17,7 @@ from boardhand.errors import BoardhandError, DeviceAmbiguous, DeviceBusy, Device
 from boardhand.frontends.pytest_plugin.locks import BoardLock, lock_path, try_lock
 from boardhand.frontends.pytest_plugin.preparing import Flasher
 from boardhand.frontends.pytest_plugin.settings import Options, Wishes
-from boardhand.frontends.pytest_plugin.watch import has_console, is_away
+from boardhand.frontends.pytest_plugin.watch import absence, has_console
 from boardhand.ports import control, service_enabled
 
 POLL_S = 0.02
@@ -162,13 +162,9 @@ class Pool:
         return device
 
     def _check_present(self, device: Device) -> None:
-        if is_away(device, patient=device.id not in self._missed):
+        if cause := absence(device, patient=device.id not in self._missed):
             self._missed.add(device.id)
-            where = device._connection.target.entry.port
-            raise DeviceNotFound(
-                f"{device.id} is not connected{f' at {where}' if where else ''}.",
-                "Check its cable and its power. `boardhand doctor` may say more.",
-            )
+            raise DeviceNotFound(cause)
         self._missed.discard(device.id)
 
     def _end_turn(self, key: str) -> None:

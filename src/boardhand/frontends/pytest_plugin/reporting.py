@@ -10,10 +10,11 @@ import boardhand
 from boardhand import errors
 from boardhand.bench.export import write_text
 from boardhand.bench.lines import lines_of
+from boardhand.bench.power import DevicePower
 from boardhand.diagnosis import Verdict
 from boardhand.frontends.pytest_plugin.settings import file_name
 from boardhand.frontends.pytest_plugin.trial import Trial
-from boardhand.frontends.pytest_plugin.watch import Watch, is_away
+from boardhand.frontends.pytest_plugin.watch import Watch, absence
 from boardhand.toolkit.text import clip, printable
 from boardhand.virtual.replay import ReplayMismatch
 
@@ -33,10 +34,15 @@ _FIRMWARE_FAULTS = (errors.BootFailed, errors.Timeout)
 
 
 def hide_our_frames(call: pytest.CallInfo[None]) -> None:
-    if call.excinfo and _is_ours(call.excinfo.value):
-        call.excinfo.traceback = call.excinfo.traceback.filter(
-            lambda entry: not Path(entry.path).is_relative_to(_PACKAGE)
-        )
+    """Our errors name their cause, so their tracebacks end at the test's own call."""
+    if call.excinfo and isinstance(call.excinfo.value, errors.BoardhandError | ReplayMismatch):
+        last = entry = call.excinfo.tb
+        while entry.tb_next:
+            entry = entry.tb_next
+            if not Path(entry.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE):
+                last = entry
+        last.tb_next = None
+        call.excinfo = pytest.ExceptionInfo.from_exception(call.excinfo.value)
 
 
 def amend(report: pytest.TestReport, call: pytest.CallInfo[None], trial: Trial) -> None:
@@ -51,10 +57,6 @@ def amend(report: pytest.TestReport, call: pytest.CallInfo[None], trial: Trial) 
     is_last = call.when == "call" or error is not None
     if is_last and trial.watches and trial.wishes.cases is not False and not report.skipped:
         report.boardhand_cases = _cases(trial)  # type: ignore[attr-defined]
-
-
-def _is_ours(error: BaseException) -> bool:
-    return isinstance(error, errors.BoardhandError | ReplayMismatch)
 
 
 def _assign_blame(report: pytest.TestReport, error: BaseException, trial: Trial) -> None:
@@ -88,10 +90,12 @@ def _bench_fault(error: BaseException, trial: Trial) -> str | None:
 
 
 def _fault_of(watch: Watch, error: BaseException) -> str | None:
-    id = watch.device.id
+    id, connection = watch.device.id, watch.device._connection
     with suppress(errors.BoardhandError):
-        if is_away(watch.device):
-            return f"{id} was unplugged, or lost its power, during the test."
+        if cause := absence(watch.device):
+            return cause
+        if connection.target.entry.power and DevicePower(connection)._switch.is_on() is False:
+            return f"The power of {id} is off."
     if watch.was_cut_off and isinstance(error, errors.Timeout | pytest.fail.Exception):
         return f"{id} was disconnected for a while during the test."
     if watch.restarted and not watch.heard_anything and "flash" in watch.device.board.capabilities:

@@ -13,7 +13,7 @@ from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, Inval
 from boardhand.frontends.pytest_plugin.pool import Pool
 from boardhand.frontends.pytest_plugin.preparing import await_boot, fresh_cursor, restart
 from boardhand.frontends.pytest_plugin.settings import Wishes, file_name
-from boardhand.frontends.pytest_plugin.watch import Watch, WatchedDevice, has_console, is_away
+from boardhand.frontends.pytest_plugin.watch import Watch, WatchedDevice, absence, has_console
 from boardhand.line import LineSettings
 from boardhand.toolkit.text import printable
 
@@ -22,17 +22,17 @@ class Trial:
     def __init__(self, item: pytest.Function, pool: Pool) -> None:
         self.item = item
         self.options = pool.options
+        self.wishes = Wishes()
         self.watches: dict[str, Watch] = {}
         """By role: `dut`, `dut2` and so on, or the id of a device taken from the bench."""
         self._pool = pool
         self._devices: dict[str, Device] = {}
         self._leases = ExitStack()
         self._replays = ExitStack()
-        self._crashes_judged: int | None = None
+        self._crashes_when_passed: int | None = None
 
-    @cached_property
-    def wishes(self) -> Wishes:
-        return Wishes.of(self.item)
+    def read_marker(self) -> None:
+        self.wishes = Wishes.of(self.item)
 
     @cached_property
     def duts(self) -> list[Device]:
@@ -64,7 +64,6 @@ class Trial:
 
     def conclude(self) -> None:
         """Fail a test that returned, if its boards tell another story."""
-        __tracebackhide__ = True
         self.linger()
         for watch in self.watches.values():
             if self.wishes.cases is not False:
@@ -74,11 +73,11 @@ class Trial:
         if problems := [*self._crash_problems(), *self._case_problems()]:
             pytest.fail(printable("\n".join(problems)), pytrace=False)
         for watch in self.watches.values():
-            if is_away(watch.device):
-                raise Disconnected(f"{watch.device.id} went away during the test.", "Check its cable.")
+            if cause := absence(watch.device):
+                raise Disconnected(cause)
         self._replays.close()
         self._record()
-        self._crashes_judged = self._count_crashes()
+        self._crashes_when_passed = self._count_crashes()
 
     def linger(self) -> None:
         since = time.monotonic()
@@ -87,19 +86,20 @@ class Trial:
 
     def check_teardown(self) -> None:
         """The test's own fixtures may have crashed a board since it passed."""
-        __tracebackhide__ = True
-        if self._crashes_judged is None or self.options.replay:
+        if self._crashes_when_passed is None or self.options.replay:
             return
         for watch in self.watches.values():
             if watch.catch_up():
                 watch.linger(time.monotonic())
-        if self._count_crashes() > self._crashes_judged and (problems := self._crash_problems()):
+        if self._count_crashes() > self._crashes_when_passed and (problems := self._crash_problems()):
             pytest.fail(printable("\n".join(problems)), pytrace=False)
 
     def close(self) -> None:
         with suppress(AssertionError):  # A test that failed has not played its recordings out.
             self._replays.close()
-        self._leases.close()
+        with self._leases:
+            if self._devices and self._crashes_when_passed is None:
+                self._pool.bench.make_safe()
 
     @property
     def _first(self) -> Watch:
@@ -213,7 +213,7 @@ class TrialBench(Bench):
     def device(self, device_id: str | None = None, *, listen: bool = True) -> Device:
         return self._trial.device(device_id)
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None = None) -> None:
         """It lasts as long as the run."""
 
 

@@ -12,7 +12,7 @@ from boardhand.bench.lines import Line, LineSplitter
 from boardhand.bench.pages import Reading
 from boardhand.bench.results import Boot
 from boardhand.bench.stream import DUMP_QUIET_S
-from boardhand.diagnosis import BootWatcher, Diagnosis
+from boardhand.diagnosis import BootWatcher, Diagnosis, Verdict
 from boardhand.errors import BootFailed, DeviceNotFound, Disconnected
 from boardhand.frontends.pytest_plugin.cases import CaseParser
 from boardhand.timeline.records import Kind, Record
@@ -123,10 +123,18 @@ class Watch:
             if self.cases.progress != progress:
                 progress, deadline = self.cases.progress, time.monotonic() + timeout_s
             is_quiet = not self.catch_up(min(DUMP_QUIET_S, timeout_s))
-            is_down = self._watcher.fatal or self.was_cut_off
-            if (is_quiet and is_down) or (self.cases.progress == progress and time.monotonic() > deadline):
+            if self._is_down(is_quiet) or (self.cases.progress == progress and time.monotonic() > deadline):
                 break
         self.cases.stop()
+
+    def _is_down(self, is_quiet: bool) -> bool:
+        """ztest outlives a case's fault. After any other crash, what follows is a new run."""
+        watcher = self._watcher
+        if self.cases.framework == "ztest" and watcher.running_again:
+            return watcher.diagnosis().verdict is Verdict.BOOT_LOOP
+        if is_quiet and (watcher.fatal or self.was_cut_off):
+            return True
+        return watcher.running_again
 
     def _hear_dump_out(self) -> None:
         deadline = time.monotonic() + DUMP_S
@@ -173,22 +181,23 @@ def has_console(device: Device) -> bool:
     return "console" in device.board.capabilities or device._connection.uses_rtt
 
 
-def is_away(device: Device, patient: bool = True) -> bool:
-    """A `patient` look allows for a board that is between two enumerations."""
+def absence(device: Device, patient: bool = True) -> str | None:
+    """Why the device cannot be reached, if so. A `patient` look allows for a new enumeration."""
     for wait_s in cancel.slices(RETURN_S if patient else 0, 0.1):
-        if _is_connected(device):
-            return False
+        if (cause := _absence_now(device)) is None:
+            break
         time.sleep(wait_s)
-    return True
+    return cause
 
 
-def _is_connected(device: Device) -> bool:
+def _absence_now(device: Device) -> str | None:
     connection = device._connection
     connection.refresh()
-    if connection.target.state == "absent":
-        return False
-    try:
-        is_open = not has_console(device) or connection.open().status().port is not None
-    except (DeviceNotFound, Disconnected):
-        return False
-    return is_open or connection.target.port is None
+    if connection.target.state != "absent":
+        try:
+            if not has_console(device) or connection.open().status().port or not connection.target.port:
+                return None
+        except (DeviceNotFound, Disconnected) as error:
+            return str(error)
+    where = f" at {port}" if (port := connection.target.entry.port) else ""
+    return f"{device.id} is not connected{where}. Check its cable and its power."

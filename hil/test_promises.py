@@ -1,0 +1,146 @@
+"""boardhand's promises, tried on a board with whatever firmware it has. Writes go to blank flash only."""
+
+import os
+import random
+import time
+
+import pytest
+
+from boardhand.errors import BootFailed
+from boardhand.timeline.records import Kind
+
+pytestmark = pytest.mark.timeout(0)
+
+SCRATCH_SIZES = (256 * 1024, 64 * 1024, 16 * 1024, 4096, 1024)
+SLOWEST_BYTES_PER_S = 1000
+OVERHEAD_S = 30
+ENUMERATE_S = 5
+REPLUG_S = 30
+FIRST_LINE_CHARS = 12
+ESP_ROM_BANNERS = ("ESP-ROM:", "ets ")
+
+
+@pytest.fixture(scope="module")
+def scratch(saved):
+    """The highest blank range of the flash."""
+    for size in SCRATCH_SIZES:
+        for offset in reversed(range(size, len(saved.content) - size + 1, size)):
+            if saved.content[offset : offset + size] == b"\xff" * size:
+                return range(saved.address + offset, saved.address + offset + size)
+    pytest.skip("no part of its flash is blank")
+
+
+def outcome(action, *arguments, **options):
+    """The facts of a flash or a reset, also where the board's own firmware does not boot."""
+    try:
+        return action(*arguments, **options).as_data()
+    except BootFailed as failure:
+        return failure.data
+
+
+def write(board, scratch, data, timeout_s=0):
+    return outcome(board.flash, data, scratch.start, overwrite="all", timeout_s=timeout_s)
+
+
+def noise(scratch):
+    return random.randbytes(len(scratch))
+
+
+def first_line(boots):
+    """The line that all these boots start with; only its start, as it may go on with a time or a count."""
+    starts = [boot["text"].lstrip().partition("\n")[0][:FIRST_LINE_CHARS] for boot in boots]
+    if not any(starts):
+        pytest.skip("its firmware prints nothing at boot; give one that does with --boardhand-firmware")
+    assert len(set(starts)) == 1, f"the boots start differently: {starts}"
+    return starts[0]
+
+
+def within(seconds, condition):
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return holds
+
+
+def test_identify(board, note):
+    if "flash" not in board.board.capabilities:
+        pytest.skip("this board has no bootloader to ask")
+    info = board.device_info()
+    note(f"{info['chip']}, {info['flash_size']} bytes of flash")
+    assert info["flash_size"] > 0
+    assert board.board.chip in (None, info["chip"]) or board.board.generic
+    assert board.device_info()["unique_id"] == info["unique_id"]
+
+
+def test_flash_and_verify(board, saved, scratch):
+    data = noise(scratch)
+    assert write(board, scratch, data)["verified"] == saved.verifies
+    before = saved.content[scratch.start - saved.address - 256 : scratch.start - saved.address]
+    assert board.read_flash(scratch.start - 256, 256 + len(data)) == before + data
+
+
+def test_reflash(board, saved, scratch, note):
+    if not saved.verifies:
+        pytest.skip("its bootloader takes only whole images")
+    data = noise(scratch)
+    write(board, scratch, data)
+    assert write(board, scratch, data)["bytes_written"] == 0
+    edited = data[:-1] + bytes([data[-1] ^ 0xFF])
+    written = write(board, scratch, edited)["bytes_written"]
+    note(f"one changed byte in {len(data)} cost {written}")
+    assert written > 0
+    assert board.read_flash(scratch.stop - 16, 16) == edited[-16:]
+
+
+def test_first_boot_line(board, scratch):
+    boots = [write(board, scratch, noise(scratch), timeout_s=None), outcome(board.reset)]
+    line = first_line([boot for boot in boots if boot["verdict"] != "unchecked"])
+    if "rst:0x" in boots[0]["text"]:
+        assert line.startswith(ESP_ROM_BANNERS)
+
+
+def test_reset(board, note):
+    boots = [outcome(board.reset) for _ in range(2)]
+    if boots[0]["verdict"] == "unchecked":
+        pytest.skip("nothing can reset it")
+    note(f"verdict {boots[0]['verdict']}")
+    assert "download_mode" not in (boot["verdict"] for boot in boots)
+    assert first_line(boots)
+
+
+def test_speed(board, scratch, note):
+    data, seconds = noise(scratch), []
+    for _ in range(2):
+        began = time.monotonic()
+        write(board, scratch, data)
+        seconds.append(time.monotonic() - began)
+    note(f"{len(data)} random bytes in {seconds[0]:.1f} s, and unchanged in {seconds[1]:.1f} s")
+    assert max(seconds) < OVERHEAD_S + len(data) / SLOWEST_BYTES_PER_S
+
+
+def test_replug(board, capsys):
+    connection = board._connection
+
+    def is_connected():
+        connection.refresh()
+        return connection.open(required=False).status().port is not None
+
+    def came(kind):
+        return any(record.kind is kind for record in board.timeline(start))
+
+    if not within(ENUMERATE_S, is_connected):
+        pytest.skip("it shows no serial port")
+    start, entry = board.cursor, connection.target.entry
+    if (entry.port or "").startswith("virtual://"):
+        connection.rig.virtual_board(connection.target).replug()
+    elif entry.power and entry.power.hub_port:
+        outcome(board.power_cycle)
+    else:
+        with capsys.disabled():
+            if not os.isatty(1):
+                pytest.skip("it takes a person at a terminal, or a switched hub")
+            print(f"\nUnplug {board.id} and plug it back in, or wait {REPLUG_S} s to skip this.")
+        if not within(REPLUG_S, lambda: came(Kind.DISCONNECTED)):
+            pytest.skip("nobody unplugged it")
+    assert within(REPLUG_S, lambda: came(Kind.RECONNECTED)), "its console did not come back"
+    assert is_connected()

@@ -1,3 +1,5 @@
+import ast
+import importlib
 import json
 import threading
 from importlib.metadata import EntryPoint
@@ -19,6 +21,7 @@ from boardhand.toolkit import (
     ToolResult,
     tool,
 )
+from boardhand.toolkit.schema import field_docstrings
 
 pytestmark = pytest.mark.anyio
 
@@ -258,3 +261,16 @@ def test_another_package_adds_tools_by_entry_point(monkeypatch, named):
 
 def several():
     return [greet]
+
+
+def test_describing_many_tools_parses_their_module_once(tmp_path, monkeypatch):
+    model = 'class P{0}(Params):\n    a: int\n    """Field {0}."""\n'
+    source = "from boardhand.toolkit import Params\n" + "".join(map(model.format, range(20)))
+    (tmp_path / "many_models.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    models, parsed, parse = vars(importlib.import_module("many_models")), [], ast.parse
+    monkeypatch.setattr(
+        ast, "parse", lambda text, *more, **named: parsed.append(text) or parse(text, *more, **named)
+    )
+    assert [field_docstrings(models[f"P{n}"]) for n in range(20)] == [{"a": f"Field {n}."} for n in range(20)]
+    assert parsed.count(source) == 1

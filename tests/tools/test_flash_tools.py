@@ -97,7 +97,10 @@ async def test_a_flash_that_is_cancelled_leaves_the_board_usable(dispatcher):
 
     ctx = ToolContext(on_progress=cancel_midway)
     assert (await dispatcher.call("flash_device", {"image_path": "build"}, ctx)).error.code == "cancelled"
-    assert (await dispatcher.call("flash_device", {"image_path": "build", **BOOT})).data["verdict"] == "ok"
+    flashed = (await dispatcher.call("flash_device", {"image_path": "build", **BOOT})).data
+    assert flashed["verdict"] == "ok"
+    audit = dispatcher.audit.path.read_text().splitlines()
+    assert [json.loads(line)["image_sha256"] for line in audit[-2:]] == [flashed["image_sha256"]] * 2
 
 
 async def test_two_flashes_of_one_board_take_turns(dispatcher):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -9,8 +10,10 @@ import mcp.types as types
 import pytest
 from mcp import Client, StdioServerParameters
 
+from boardhand.folders import state_dir
 from boardhand.virtual import VirtualEsp32C3
 from boardhand.virtual.serve import serve
+from tests.support.commands import Running
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="needs a pty")]
 
@@ -112,3 +115,14 @@ async def test_a_server_started_in_the_top_folder_finds_the_bench_file_in_its_ro
         assert (await client.call_tool("list_devices")).structured_content["devices"][0]["id"] == "dut"
         for name in ("reset_device", "read_serial"):  # It tightens the policy, and is not trusted.
             assert (await client.call_tool(name)).structured_content["error"]["code"] == "policy_denied"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
+def test_a_shell_call_that_is_ended_at_its_question_is_audited_and_erases_nothing(board, ending):
+    board.flash.load(0x9000, b"keys")
+    with Running("call", "erase_flash", terminal=True) as command:
+        command.expect("[y/N]")
+        command.process.send_signal(ending)
+        assert command.process.wait(30) == 1
+    assert json.loads((state_dir() / "audit.jsonl").read_text())["outcome"] == "cancelled"
+    assert board.flash.read(0x9000, 4) == b"keys"

@@ -86,6 +86,7 @@ class Call:
     paths: set[Path] = field(default_factory=set)
     device: str | None = None
     wear_key: str | None = None
+    image_sha256: str | None = None
     approval: Literal["yes", "no", "nobody"] | None = None
 
 
@@ -152,6 +153,10 @@ class ToolContext:
         if call.tool.wears_flash:
             call.wear_key = (name, *aliases)[-1]
             call.dispatcher.wear.check(call.wear_key, name)
+
+    def use_image(self, sha256: str) -> None:
+        """Say what is about to be flashed, so that the audit log has it even if the call is cancelled."""
+        self._running.image_sha256 = sha256
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         if self.on_progress:

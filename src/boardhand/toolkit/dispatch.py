@@ -34,7 +34,15 @@ from boardhand.toolkit.text import clip, map_strings
 MAX_CONCURRENT_CALLS = 10
 _MAX_AUDITED_CHARS = 2_000
 # Failures that may come after the flash was written to.
-_WEARING_CODES = {"flash_failed", "verify_failed", "boot_failed", "timeout", "cancelled", "tool_failed"}
+_WEARING_CODES = {
+    "flash_failed",
+    "verify_failed",
+    "boot_failed",
+    "timeout",
+    "disconnected",
+    "cancelled",
+    "tool_failed",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -249,7 +257,7 @@ class Dispatcher:
             "device": call.secrets.mask_data(call.device),
             "arguments": map_strings(call.secrets.mask_data(call.arguments), _clip_for_audit),
             "approval": call.approval,
-            "image_sha256": result.data.get("image_sha256"),
+            "image_sha256": result.data.get("image_sha256", call.image_sha256),
             "outcome": result.error.code if result.error else "success",
         }
         try:

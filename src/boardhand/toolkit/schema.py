@@ -2,9 +2,11 @@
 
 import ast
 import inspect
-import textwrap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel
@@ -79,19 +81,31 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     """
     docs = {}
     for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        for above, below in pairwise(_class_body(owner)):
+        for above, below in pairwise(_class_bodies(inspect.getmodule(owner)).get(owner.__qualname__, ())):
             match above, below:
                 case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(doc))):
                     docs[name] = " ".join(doc.split())
     return {field.alias or name: docs[name] for name, field in model.model_fields.items() if name in docs}
 
 
-def _class_body(owner: type) -> list[ast.stmt]:
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
-    except (OSError, TypeError, SyntaxError):  # Made at run time, or typed at a prompt.
-        return []
-    return definition.body if isinstance(definition, ast.ClassDef) else []
+@lru_cache(maxsize=64)
+def _class_bodies(module: ModuleType | None) -> dict[str, list[ast.stmt]]:
+    """By qualified name. `inspect.getsource` of a class would parse its whole module every time."""
+    bodies: dict[str, list[ast.stmt]] = {}
+
+    def visit(node: ast.AST, prefix: str) -> None:
+        if isinstance(node, ast.ClassDef):
+            bodies.setdefault(prefix + node.name, node.body)
+            prefix += f"{node.name}."
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            prefix += f"{node.name}.<locals>."
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.expr):
+                visit(child, prefix)
+
+    with suppress(OSError, TypeError, SyntaxError):  # Made at run time, or typed at a prompt.
+        visit(ast.parse(inspect.getsource(module) if module else ""), "")
+    return bodies
 
 
 def allows_null(schema: Any) -> bool:

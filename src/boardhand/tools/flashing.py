@@ -5,6 +5,8 @@ from typing import TypeVar
 
 from boardhand.bench import Device
 from boardhand.bench.results import FlashResult
+from boardhand.bench.history import image_sha256
+from boardhand.bench.sources import load_source
 from boardhand.toolkit import Template, ToolContext, ToolResult, untrusted
 from boardhand.tools.base import Address, BoardTool, BootParams, DeviceParams, Size, heard
 
@@ -38,15 +40,15 @@ class FlashDevice(FlashingTool[FlashParams]):
     keywords = "upload program install burn"
 
     def run(self, device: Device, params: FlashParams, ctx: ToolContext) -> ToolResult:
+        firmware = load_source(params.image_path, params.address, ctx.roots.for_reading)
+        ctx.use_image(image_sha256(firmware))
         flashed = device.flash(
-            params.image_path,
-            params.address,
+            firmware,
             until=params.until,
             timeout_s=params.timeout_s,
             dry_run=params.dry_run,
             approve=ctx.approve,
             progress=ctx.progress,
-            check_path=ctx.roots.for_reading,
         )
         return _report(flashed)
 

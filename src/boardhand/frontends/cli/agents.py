@@ -1,6 +1,7 @@
 """Commands for models. The policy applies to them."""
 
 import json
+import signal
 from pathlib import Path
 
 import click
@@ -28,6 +29,8 @@ def call(tool: str, arguments: str | None, roots: tuple[Path, ...], level: Level
     """Call a tool and print its result as JSON."""
     from boardhand.frontends.call import call_tool
 
+    # An agent's shell ends a slow command this way. As a cancel, it leaves the board usable and is audited.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = call_tool(tool, arguments, config=config_path(), roots=roots, level=level)
     click.echo(json.dumps(result.as_data()))
     click.get_current_context().exit(0 if result.success else 1)

@@ -72,7 +72,7 @@ class DeviceEntry(LineChanges, Wired):
     serial_number: str | None = None
     usb_path: str | None = None
     flash_port: str | None = Field(default=None, min_length=1)
-    place: str | None = Field(default=None, pattern=r"^\w[^\s=]*$", max_length=200)
+    place: str | None = Field(default=None, pattern=r"^\w[^\s=\x00]*$", max_length=200)
     coordinator: str | None = Field(default=None, pattern=r"^(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?$")
     place_port: str | None = Field(default=None, pattern=r"^[^\x00]+$")
     """Which of a labgrid place's serial resources is the console."""

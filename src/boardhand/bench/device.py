@@ -246,7 +246,9 @@ class Device(Controls):
                 return result
             mark = port.mark(Kind.FLASH, result.image_sha256[:12]) if wiring.mark is None else wiring.mark
             port.set_bookmark(mark)
+            visit.entry.update(timeline=connection.key, cursor=mark)
             if not (watch and visit.restart):
+                visit.history.save()
                 return result
             boot = self._watch_boot(mark, wiring.mark is not None, matcher, timeout_s)
             follow(connection)
@@ -254,8 +256,10 @@ class Device(Controls):
             if firmware and boot.verdict is Verdict.SILENT:
                 result = replace(result, notes=result.notes + _why_silent(firmware, wiring.settings.baud))
             failure = boot.failure(result.summary(), result.as_data())
-            booted_well = boot.verdict is Verdict.OK and failure is None
-            visit.entry.update(booted_well=booted_well, timeline=connection.key, cursor=mark)
+            if boot.verdict in (Verdict.CRASHED, Verdict.BOOT_LOOP):
+                visit.entry["booted_well"] = False
+            elif boot.verdict is Verdict.OK and failure is None:
+                visit.entry["booted_well"] = True
             visit.history.save()
         if failure:
             raise failure

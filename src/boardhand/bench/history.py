@@ -72,11 +72,12 @@ class History:
 
     def begin(self, firmware: Firmware, writes: Sequence[Write], is_program: bool) -> Entry:
         """Recorded before the first erase, so that a flash which never ends can be rolled back too."""
+        sha256 = image_sha256(firmware)
         entry = {
             "time": time.time(),
-            "sha256": image_sha256(firmware),
+            "sha256": sha256,
             "is_program": is_program,
-            "booted_well": False,
+            "booted_well": any(old["booted_well"] for old in self._latest() if old["sha256"] == sha256),
             "timeline": None,
             "cursor": None,
             "format": firmware.format,
@@ -87,6 +88,8 @@ class History:
                 {"address": w.address, "size": len(w.data), "blob": self._keep(w.data)} for w in writes
             ],
         }
+        if (program := self.program) and not is_program and _damages(entry, program):
+            program["timeline"] = None  # What the board does from now on is not this image's doing.
         # Flashing one image again and again must not push the others out.
         self.entries[:] = [*(old for old in self.entries if old["writes"] != entry["writes"]), entry]
         spared = self.fallback()
@@ -99,12 +102,13 @@ class History:
         stored.save(self._folder / "history.json", self._content)
 
     def fallback(self) -> Entry | None:
-        """The last image before the present one that booted well."""
-        program = self.program
-        earlier = (
-            entry for entry in reversed(self.entries) if program and entry["sha256"] != program["sha256"]
-        )
-        return next((entry for entry in earlier if entry["is_program"] and entry["booted_well"]), None)
+        """The last image that booted well, other than one that the board still holds whole."""
+        programs = self._latest()
+        if programs and not any(
+            _damages(later, programs[0]) for later in self.entries[self.entries.index(programs[0]) + 1 :]
+        ):
+            del programs[0]
+        return next((entry for entry in programs if entry["booted_well"]), None)
 
     def firmware(self, entry: Entry) -> Firmware:
         elf = self._folder / "blobs" / entry["elf"] if entry["elf"] else None
@@ -135,6 +139,14 @@ class History:
         for old in sorted(path.parent.iterdir(), key=lambda copy: copy.stat().st_mtime)[:-MAX_SAVED_COPIES]:
             old.unlink()
         return path
+
+    def _latest(self) -> list[Entry]:
+        """Of each program its last flash, which says how it fared; the newest first."""
+        latest: dict[str, Entry] = {}
+        for entry in reversed(self.entries):
+            if entry["is_program"]:
+                latest.setdefault(entry["sha256"], entry)
+        return list(latest.values())
 
     def _keep_part(self, part: Part) -> Entry:
         return vars(part) | {"image": self._keep_image(part.image)}
@@ -195,6 +207,14 @@ class History:
         for path in (self._folder / "blobs").glob("*"):
             if path.name not in mentioned:
                 path.unlink(missing_ok=True)
+
+
+def _damages(entry: Entry, program: Entry) -> bool:
+    return any(
+        new["address"] < old["address"] + old["size"] and old["address"] < new["address"] + new["size"]
+        for new in entry["writes"]
+        for old in program["writes"]
+    )
 
 
 def image_sha256(firmware: Firmware) -> str:

@@ -53,12 +53,13 @@ class Plan:
 
     @property
     def is_program(self) -> bool:
-        data = [region for region in self._regions if region.kind in ("data", "other")]
-        return any(
-            write.data.strip(b"\xff")
-            and not any(r.address <= write.address and write.end <= r.end for r in data)
-            for write in self._writes
-        )
+        """Whether it brings an app, and not just data, a bootloader or a table for the one that is there."""
+        writes = [write for write in self._writes if write.data.strip(b"\xff")]
+        kinds = [{r.kind for r in self._regions if r.address < w.end and w.address < r.end} for w in writes]
+        if not any(region.kind == "app" for region in self._regions):
+            return any(not of_write or of_write - {"data", "other"} for of_write in kinds)
+        touched = {kind for of_write in kinds for kind in of_write}
+        return "app" in touched or ("table" in touched and len(touched) > 1)
 
     def steps(self) -> tuple[Step, ...]:
         steps = [step for write in self._writes for step in self._steps_of(write)]
@@ -127,12 +128,19 @@ class Plan:
     def _would_lose(self, region: Region) -> bool:
         """Whether the region is really disturbed, and holds anything but blank flash or our own writes."""
         places = [region, *(table for table in self._regions if table.kind == "table")]
-        if not any(
-            self._changes(w) for place in places for w in self._overlapping(range(place.address, place.end))
-        ):
+        if not any(self._disturbs(range(place.address, place.end)) for place in places):
             return False
         harmless = dict.fromkeys([b"\xff" * region.size, self._history.as_we_left(region)])
         return not any(self._session.holds(region.address, content) for content in harmless)
+
+    def _disturbs(self, span: range) -> bool:
+        """A backup that spans the whole chip may well differ only elsewhere."""
+        for write in filter(self._changes, self._overlapping(span)):
+            start = max(span.start, write.address)
+            part = write.data[start - write.address : span.stop - write.address]
+            if write.opaque or len(part) == len(write.data) or not self._session.holds(start, part):
+                return True
+        return False
 
     def _overlapping(self, span: range) -> list[Write]:
         first = bisect_right(self._by_address, span.start, key=lambda write: write.end)

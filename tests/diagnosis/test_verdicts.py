@@ -142,6 +142,16 @@ def test_a_healthy_log_is_ok(name, save):
     assert (found.verdict, found.cause) == ("ok", "")
 
 
+def test_a_log_copied_from_a_web_page_reads_the_same():
+    assert diagnose_text(PANIC.replace(" ", "\xa0")) == diagnose_text(PANIC)
+
+
+@pytest.mark.parametrize("prefix", ["Mar  1 10:00:00 ", "1709287200.123 ", "10:00:00,123 - INFO - "])
+def test_a_watchdog_report_keeps_its_backtrace_behind_any_prefix(prefix):
+    lines = (WATCHDOG + "\n\nBacktrace: 0x400d1000:0x3ffb0000\n").splitlines(keepends=True)
+    assert diagnose_text("".join(prefix + line for line in lines)).addresses == (0x400D1000,)
+
+
 def test_frames_come_innermost_first():
     assert diagnose_text(PANIC).addresses == (0x42000010, 0x42000020)
     assert diagnose_text(ABORT).as_data()["frames"][0]["address"] == "0x400d1000"

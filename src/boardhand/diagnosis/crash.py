@@ -43,7 +43,9 @@ class Crash:
             once_a_dump = self.sign.rank is Rank.CHECK or self.sign.plain == signs.HARD_FAULT
             return not (once_a_dump and (self.sign, self.quote) in found)
         if self.sign in (signs.TASK_WATCHDOG, signs.BARE_BACKTRACE):
-            return bool(_ESP_REPORT.search(line)) and self._is_continued_by(found)
+            # Its blank lines are not blank behind a logger's prefix.
+            goes_on = any(map(_ESP_REPORT.search, [line, *self.lines[-2:]]))
+            return goes_on and self._is_continued_by(found)
         if self.sign is signs.TRACEBACK:
             return not found and len(self._after_frames()) < 3
         return "ets_main.c" in line

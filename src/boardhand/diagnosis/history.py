@@ -45,7 +45,7 @@ class History:
         self.running_again = False
         self._just_crashed = False
         self._repeated = False
-        self._restarts = 0
+        self.restarts = 0
         self._restart_loop: str | None = None
         self._download: str | None = None
         self._elf_sha: str | None = None
@@ -161,7 +161,7 @@ class History:
                 self._notes = (f"Before it was flashed again: {self._crash.cause}",)
             self._forget()
         elif self._saved and banner.reason is Reason.OUTSIDE:
-            self._restarts = 0
+            self.restarts = 0
         elif not self._is_innocent(banner):
             self._restarted_itself(banner)
         self._download = banner.words if banner.download else None
@@ -181,8 +181,8 @@ class History:
         return self._banner is None and (self._expect_reset or banner.reason is not Reason.SOFTWARE)
 
     def _restarted_itself(self, banner: Banner) -> None:
-        self._restarts += 1
-        if self._restarts >= 2:
+        self.restarts += 1
+        if self.restarts >= 2:
             self._restart_loop = banner.words
         if banner.failure and not (self._crash and self._crash.fatal):
             self._crash = Crash(banner.failure, banner.words, True, self._elf_sha, [banner.words])

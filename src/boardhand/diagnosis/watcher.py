@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MAX_LINE_BYTES = 4096  # of a longer line, the end is read
 _RECENT_BYTES = 512
+_NO_BREAK_SPACE = "\xa0".encode()  # in a log that was copied from a web page
 _WRONG_BAUD = "The output is unreadable, which looks like a wrong baud rate."
 
 
@@ -45,9 +46,13 @@ class BootWatcher:
         """We caused a reset: forget all before it, and take the next banner as ours."""
         self._begin(History(saved=False, expect_reset=True))
 
+    def excuse_restarts(self) -> None:
+        """Those so far may have been meant, so a loop is counted afresh. A failure still stands."""
+        self._history.restarts = 0
+
     def feed(self, data: bytes) -> None:
         self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
-        text = self._unfinished + data.replace(b"\r", b"\n")
+        text = (self._unfinished + data.replace(b"\r", b"\n")).replace(_NO_BREAK_SPACE, b" ")
         end = text.rfind(b"\n") + 1
         if end:
             self._read_lines(text, end)

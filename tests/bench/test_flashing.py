@@ -22,7 +22,16 @@ from boardhand.errors import (
 from boardhand.folders import state_dir
 from boardhand.virtual import MockSerial, UsbIdentity, VirtualEsp32C3, VirtualHost
 from boardhand.virtual.esp import demo_firmware
-from tests.support.images import FACTORY_TABLE, KB, MB, esp_app, esp_idf_build, noise
+from tests.support.images import (
+    FACTORY_TABLE,
+    KB,
+    MB,
+    cortex_m_binary,
+    esp_app,
+    esp_idf_build,
+    intel_hex,
+    noise,
+)
 
 FREE = 0x200000
 NVS = 0x9000
@@ -251,3 +260,10 @@ def test_without_until_the_boot_is_watched_for_a_late_crash(dut, board):
     board.app = app
     with pytest.raises(BootFailed, match="abort"):
         dut.reset()
+
+
+def test_another_familys_image_is_a_mismatch_on_an_adapter_whose_board_is_known(dut, board):
+    flash(dut, esp_app())
+    with pytest.raises(ImageMismatch):
+        dut.flash(intel_hex({0x08000000: cortex_m_binary()}))
+    assert board.running_app

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from boardhand.bench.echo import still_to_echo
 from boardhand.bench.matching import BytesMatcher, TextMatcher, plain_text
 from boardhand.bench.pages import Pager, clipped
 from boardhand.errors import InvalidArguments
@@ -51,6 +52,12 @@ def test_bytes_match_as_they_are(before, until, sizes):
         ("a\nb\n", "b", "a\r\nb\r\nb", "a\r\nb\r\nb"),
         ("x\n", "> ", "> ", "> "),
         ("ab", "ab", "abab", "abab"),
+        ("say hi\n", "hi", "[me@box ~]$ say hi \r\nhi", "[me@box ~]$ say hi \r\nhi"),
+        ("say hi\n", "hi", " say hi\r\n", None),
+        ("if a:\n b\n", "b", ">>> if a:\r\n...  b\r\n", None),
+        ("led on\n", "on", "on\r\n", "on"),
+        ("say hi\n", "hi", "\r\x1b[0Kesp> s\r\x1b[6Cay hi\r\x1b[0Kesp> say hi\r\x1b[11C\r\n", None),
+        ("a b\n", "a", "\r> a\r> a \r> a b\r> a b\r\na!", "\r> a\r> a \r> a b\r> a b\r\na"),
     ],
 )
 def test_the_echo_never_matches_but_the_answer_does(sent, until, output, up_to, size):
@@ -64,7 +71,28 @@ def test_an_answer_that_looks_like_the_start_of_the_echo_matches_once_the_device
     matcher = TextMatcher("OK")
     matcher.sent(b"OK?\n")
     assert feed(matcher, b"OK") is None
-    assert matcher.give_up_on_echo().end == 2
+    assert matcher.quiet(0.1) is None
+    assert matcher.quiet(1).end == 2
+
+
+@pytest.mark.parametrize("pattern", [r"t=([\d.]+)", r"t=(\S+)$", r"t=(.*)"])
+def test_a_value_that_comes_in_pieces_is_matched_whole(pattern):
+    assert feed(TextMatcher(pattern, regex=True), b"t=21.5\r\n").match[1] == "21.5"
+    matcher = TextMatcher(pattern, regex=True)
+    assert feed(matcher, b"t=21.5") is None
+    assert matcher.quiet(0.1).match[1] == "21.5"
+
+
+@pytest.mark.parametrize("pattern", [r"t=\d\d", r"t=\d+\s*>", r"t=\d+>\s+"])
+def test_a_match_that_cannot_grow_or_ends_in_a_space_is_not_held_back(pattern):
+    assert feed(TextMatcher(pattern, regex=True), b"t=21> ")
+
+
+@pytest.mark.parametrize(
+    ("heard", "rest"), [("", "say hi\n"), ("> say", " hi\n"), ("say hi\r\n", ""), ("answer\r\n", "")]
+)
+def test_only_an_unfinished_echo_is_still_to_come(heard, rest):
+    assert still_to_echo("say hi\r\n", heard) == rest
 
 
 @pytest.mark.parametrize("size", [1, 1000])

@@ -30,9 +30,10 @@ class Consent:
     def covers(self, region: Region) -> bool:
         return not {"all", region.name.lower()}.isdisjoint(name.lower() for name in self.overwrite)
 
-    def require(self, question: str, hint: str) -> None:
+    def require(self, question: str, hint: str, partitions: Collection[str] = ()) -> None:
         if not (self.approve and self.approve(question)):
-            raise ApprovalRequired(f"Nothing was changed, as nobody said yes to: {question}", hint)
+            data = {"partitions": list(partitions)} if partitions else None
+            raise ApprovalRequired(f"Nothing was changed, as nobody said yes to: {question}", hint, data)
 
 
 class Visit:
@@ -92,9 +93,11 @@ class Visit:
                 f"{question or f'Flash {self.board_name}?'} This destroys the stored data in {lost}; "
                 "a copy is saved first.",
                 f"A person can run it on a terminal, or name the partitions beforehand: {names}",
+                [region.name for region in unnamed],
             )
         elif question:
-            consent.require(question, "A person can run it on a terminal.")
+            named = [region.name for region in self.session.regions() if region.name in question]
+            consent.require(question, "A person can run it on a terminal.", named)
 
     def _save(self, region: Region, progress: Progress | None) -> str:
         data = self.read(region.address, region.size, progress, f"Saving {region.name}")
@@ -172,7 +175,7 @@ def _enter(
             return session
     raise FlashFailed(
         f"No bootloader answered on {connection.target.id}. {failures[0].message}",
-        f"{failures[0].hint} Naming the board in the bench file settles which bootloader to try.",
+        f"{failures[0].hint} Or the image is for another kind of board: name the board in the bench file.",
     )
 
 
@@ -180,7 +183,10 @@ def _likely_families(wiring: BenchWiring, firmware: Firmware | None) -> list[Boa
     """For a board behind a common adapter: those that the image suits, else all, the last to answer first."""
     families = [board for board in all_boards().values() if board.generic and "flash" in board.capabilities]
     families.sort(key=lambda board: (board.name != wiring.notes.get("family"), board.driver))
-    return [board for board in families if firmware and _flasher(wiring, board).suits(firmware)] or families
+    suited = [board for board in families if firmware and _flasher(wiring, board).suits(firmware)]
+    # The one that answered last time can say that the image is the wrong one.
+    known = [board for board in families if board.name == wiring.notes.get("family") and board not in suited]
+    return suited + known if suited else families
 
 
 def _flasher(wiring: BenchWiring, board: Board) -> Flasher:

@@ -42,6 +42,8 @@ class Console:
         self._watches: list[CrashWatch] = []
         self._watches_lock = threading.Lock()
         self._sent_at = 0
+        self._unawaited = range(0)
+        """The cursors of the last boot's text, if it was watched with no `until`."""
         self._first_unanswered: int | None = None
 
     def listen(self) -> None:
@@ -208,16 +210,21 @@ class Console:
         reading = wait.reading() if matcher else stream.page(start, pager, 0)
         if mark is not None or matcher:
             stream.port.set_bookmark(reading.cursor)
+            self._unawaited = range(0) if matcher else range(start, reading.cursor)
         diagnosis = watch.watcher.diagnosis()
         diagnosis = self._decoded(diagnosis if reading.matched else self._with_fault(diagnosis))
         has_port = stream.port.status().port is not None or self._connection.uses_rtt
-        if diagnosis.verdict is Verdict.SILENT and not (restarted and has_port):
+        ran_on = mark is None and diagnosis.verdict is Verdict.OK  # Output that is no boot.
+        if ran_on or (diagnosis.verdict is Verdict.SILENT and not (restarted and has_port)):
             diagnosis = replace(diagnosis, verdict=Verdict.UNCHECKED, cause="")
         return Boot(diagnosis, reading, restarted, watched_s, awaited=matcher is not None)
 
     def _expect(self, matcher: Matcher, timeout_s: float) -> Reading:
         stream = self._connection.stream()
         shown = starting_cursor(stream.port, None)
+        if shown == self._unawaited.stop:  # A script has not read what its flash or reset returned.
+            shown = self._unawaited.start
+        self._unawaited = range(0)
         try:
             pager = self._pager(DEFAULT_CHARS, "text")
             return self._receive(stream, shown, max(shown, self._sent_at), matcher, pager, timeout_s)
@@ -266,7 +273,7 @@ class Console:
         raise Timeout(
             f"{matcher} did not come within {timeout_s:g} s.{away} {diagnosis.cause}".rstrip(),
             "Read the text that did come; then wait longer, or for something else.",
-            reading.as_data(),
+            reading.as_data() | (diagnosis.as_data() if diagnosis.cause else {}),
         )
 
     def _with_fault(self, diagnosis: Diagnosis) -> Diagnosis:

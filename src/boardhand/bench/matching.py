@@ -10,17 +10,18 @@ from bisect import bisect_left
 from collections import deque
 from typing import Any, NamedTuple, Protocol
 
+from boardhand.bench.echo import BLANK, Echo
 from boardhand.errors import InvalidArguments
 
 MAX_MATCH_CHARS = 4096
 SEARCH_TIMEOUT_S = 1.0
+GROWTH_QUIET_S = 0.04
+"""A match that may still grow, as `\\d+` on the last byte so far, stands after this much quiet."""
+ECHO_QUIET_S = 0.5
+"""After this much, what looked like the start of an echo was the device's answer."""
 
 _ESCAPE = re.compile(rb"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]{0,4})?\Z")
-_PROMPT = re.compile(r"(?:\S{0,40}[>$#] ?)?")
-_LINE = re.compile(r"[^\r\n]+")
-_BLANK = "\uffff"
-"""Stands for an echoed character. It is a noncharacter, so no sensible pattern asks for it."""
 
 
 def finished(raw: bytes) -> int:
@@ -56,8 +57,8 @@ class Matcher(Protocol):
 
     def feed(self, cursor: int, data: bytes) -> Found | None: ...
 
-    def give_up_on_echo(self) -> Found | None:
-        """The device went quiet, so what looked like the start of an echo was its answer."""
+    def quiet(self, quiet_s: float) -> Found | None:
+        """The device has said nothing for this long, which may settle a match."""
 
 
 class _Piece(NamedTuple):
@@ -84,7 +85,8 @@ class TextMatcher:
         self._text = ""
         self._offset = 0
         self._searched = 0
-        self._echo = _Echo()
+        self._growing: Found | None = None
+        self._echo = Echo()
 
     def __str__(self) -> str:
         return repr(self._until[:200])
@@ -104,10 +106,21 @@ class TextMatcher:
             self._pieces.append(piece)
             self._text += self._with_joined_line_ends(text, piece)
         self._text, held = self._echo.blank(self._text, self._offset)
-        return self._search(len(self._text) - held)
+        found = self._search(len(self._text) - held)
+        self._growing = found if found and self._may_grow(found.match) else None
+        return None if self._growing else found
 
-    def give_up_on_echo(self) -> Found | None:
-        return self._search(len(self._text))
+    def quiet(self, quiet_s: float) -> Found | None:
+        if quiet_s >= ECHO_QUIET_S:
+            return self._growing or self._search(len(self._text))
+        return self._growing if quiet_s >= GROWTH_QUIET_S else None
+
+    def _may_grow(self, match: Any) -> bool:
+        """A line comes in pieces, and `temp=2` must not pass for `temp=21`."""
+        if not match or match.end() < len(self._text) or not match[0][-1:].strip():
+            return False
+        longer = (self._regex_search(self._text + more, match.start(), None) for more in (match[0][-1], "0"))
+        return any(other and other.start() == match.start() and other.end() > match.end() for other in longer)
 
     def _with_joined_line_ends(self, text: str, piece: _Piece) -> str:
         if not self._joins_line_ends:
@@ -120,7 +133,7 @@ class TextMatcher:
         if self._pattern is None:
             if (index := self._text.find(self._until, start, end)) >= 0:
                 return Found(self._cursor_at(index + len(self._until)))
-        elif match := self._regex_search(start, end):
+        elif match := self._regex_search(self._text, start, end):
             return Found(self._cursor_at(match.end()), match)
         self._searched = self._offset + end
         # Twice the span is kept: a pattern may look behind, and the echo needs its whole line.
@@ -131,12 +144,12 @@ class TextMatcher:
                 self._pieces.popleft()
         return None
 
-    def _regex_search(self, start: int, end: int) -> Any:
+    def _regex_search(self, text: str, start: int, end: int | None) -> Any:
         assert self._pattern is not None
         try:
-            while match := self._pattern.search(self._text, start, end, timeout=SEARCH_TIMEOUT_S):
-                if _BLANK in match[0]:
-                    start = match.start() + match[0].rindex(_BLANK) + 1
+            while match := self._pattern.search(text, start, end, timeout=SEARCH_TIMEOUT_S):
+                if BLANK in match[0]:
+                    start = match.start() + match[0].rindex(BLANK) + 1
                 elif len(match[0]) > MAX_MATCH_CHARS:
                     start = match.end() - MAX_MATCH_CHARS
                 else:
@@ -158,46 +171,6 @@ class TextMatcher:
         length = bisect_left(range(len(raw)), offset - piece.offset, key=characters_in)
         splits_line_end = self._joins_line_ends and raw[length - 1 : length + 1] == b"\r\n"
         return piece.cursor + length + splits_line_end
-
-
-class _Echo:
-    """A line that repeats what was sent, perhaps after a prompt. `temp=21` is no echo of `temp`."""
-
-    def __init__(self) -> None:
-        self._lines: deque[str] = deque()
-        self._last_has_ending = True
-        self._position = self._gives_up_at = 0
-
-    def expect(self, sent: str, position: int) -> None:
-        if not self._lines:
-            self._position = position
-        self._lines.extend(_LINE.findall(sent))
-        self._last_has_ending = sent.endswith(("\r", "\n"))
-        self._gives_up_at = position + 2 * len(sent) + MAX_MATCH_CHARS
-
-    def blank(self, text: str, offset: int) -> tuple[str, int]:
-        """Also returns how many of the last characters may yet turn out to be an echo."""
-        while self._lines and (line := _LINE.search(text, max(0, self._position - offset))):
-            if offset + line.start() > self._gives_up_at:
-                self._lines.clear()
-                break
-            expected = self._lines[0]
-            prompt = _PROMPT.match(line[0])
-            starts = (line.start(), line.start() + (prompt.end() if prompt else 0))
-            ended = line.end() < len(text)
-            needs_ending = self._last_has_ending or len(self._lines) > 1
-            for start in starts:
-                rest = text[start : line.end()]
-                if (ended and rest == expected) if needs_ending else rest.startswith(expected):
-                    text = text[:start] + _BLANK * len(expected) + text[start + len(expected) :]
-                    self._lines.popleft()
-                    break
-            else:
-                if not ended:
-                    begun = [text[start:] for start in starts if expected.startswith(text[start:])]
-                    return text, len(begun[0]) if begun else 0
-            self._position = offset + line.end()
-        return text, 0
 
 
 class BytesMatcher:
@@ -222,7 +195,7 @@ class BytesMatcher:
         self._tail = window[max(0, len(window) - len(self._until) + 1) :]
         return None
 
-    def give_up_on_echo(self) -> Found | None:
+    def quiet(self, quiet_s: float) -> Found | None:
         return None
 
 

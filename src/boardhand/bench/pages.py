@@ -87,19 +87,19 @@ class Pager:
         end = events[MAX_EVENTS].cursor if len(events) > MAX_EVENTS else records[-1].end if records else start
         shown = [record for record in records if record.cursor < end]
         raw = output_of(shown)
-        length = _longest(len(raw), lambda count: self._fits(raw[: self._whole(raw[:count])]))
+        length = _longest(len(raw), lambda count: self._fits(raw[: self.whole(raw[:count])]))
         more = length < len(raw) or len(shown) < len(records)
         if more or not shown or shown[-1].kind is Kind.OUTPUT:
-            length = self._whole(raw[:length])
+            length = self.whole(raw[:length])
         end = _cursor_of(shown, length) if length < len(raw) else end
         return Reading(
             self._text(raw[:length]), end, more=more, events=tuple(e for e in events if e.end <= end)
         )
 
-    def tail(self, records: Sequence[Record], start: int, *, whole: bool = False) -> Reading:
+    def tail(self, records: Sequence[Record], start: int, *, matched: bool = False) -> Reading:
         """The last page of what was read from `start`, of which `records` are the end."""
         raw = output_of(records)
-        last = len(raw) if whole or not records or records[-1].kind is not Kind.OUTPUT else self._whole(raw)
+        last = len(raw) if matched or not records or records[-1].kind is not Kind.OUTPUT else self.whole(raw)
         longest = _longest(last, lambda count: self._fits(raw[self._boundary(raw, last - count) : last]))
         first = self._boundary(raw, last - longest)
         end = _cursor_of(records, last) if last < len(raw) else records[-1].end if records else start
@@ -109,13 +109,14 @@ class Pager:
             self._text(raw[first:last]), end, events=tuple(events[-MAX_EVENTS:]), left_out=range(start, begin)
         )
 
-    def _whole(self, raw: bytes) -> int:
+    def whole(self, raw: bytes) -> int:
+        """How many of the bytes can be shown yet."""
         return len(raw) if self.encoding == "hex" else finished(raw)
 
     def _boundary(self, raw: bytes, index: int) -> int:
         """`index`, moved back to the start of the character or colour code that it lies in."""
         before = raw[max(0, index - 64) : index]
-        return index - len(before) + self._whole(before)
+        return index - len(before) + self.whole(before)
 
     def _text(self, raw: bytes) -> str:
         return raw.hex() if self.encoding == "hex" else plain_text(raw)

@@ -19,6 +19,7 @@ def span_of(session: FlashSession, address: int | None, size: int | None, partit
             raise InvalidArguments(
                 f"The board has no partition {partition!r}.{did_you_mean(partition, regions)}",
                 f"It has: {', '.join(regions) or 'none'}.",
+                {"partitions": list(regions)},
             )
         address, size = regions[partition].address, regions[partition].size
     if address is None and size is None:

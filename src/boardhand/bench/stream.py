@@ -1,13 +1,16 @@
 """One caller's view of a device's timeline: reads, writes, waits, and the watch for a crash."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
 from boardhand import cancel
-from boardhand.bench.matching import Found, Matcher
-from boardhand.bench.pages import Pager, Reading, clipped
+from boardhand.bench.echo import still_to_echo
+from boardhand.bench.matching import Found, Matcher, plain_text
+from boardhand.bench.pages import Pager, Reading, clipped, output_of
+from boardhand.bench.recording import Masker, reach
 from boardhand.diagnosis import BootWatcher, Diagnosis, Verdict
 from boardhand.errors import InvalidArguments
 from boardhand.ports.protocols import Port
@@ -18,7 +21,10 @@ CHUNK_BYTES = 1 << 18
 SETTLE_S = 0.1
 """A reply is taken to be over after this much quiet."""
 DUMP_QUIET_S = 0.5
-"""So is a crash dump with no last line, and what might have been the start of an echo."""
+"""So is a crash dump with no last line."""
+SECRET_QUIET_S = 0.3
+"""And what might have been the start of a secret."""
+MAX_PROMPT_BYTES = 256
 LOOK_BACK_BYTES = 16 << 20
 """How much of the past is searched for a crash."""
 
@@ -34,10 +40,15 @@ class Stream:
         records = self.port.read(cursor, max_bytes, timeout_s)
         if not (self._secrets and records):
             return records
-        # Read again with margins, as a secret may straddle either edge.
-        end, margin = records[-1].end, self._secrets.longest_bytes
-        wider = self.port.read(max(0, cursor - margin), max_bytes + 2 * margin)
-        return clipped([r._replace(data=self._secrets.mask_bytes(r.data)) for r in wider], cursor, end)
+        # A secret may straddle either edge, and its end may still be on the wire.
+        start, end = max(0, cursor - reach(self._secrets)), records[-1].end
+        before = clipped(self.port.read(start, cursor - start), start, cursor)
+        masker = Masker(self._secrets, output_of(before))
+        masked = masker.feed(records)
+        while not masked or masked[-1].end < end:
+            records = self.port.read(records[-1].end, reach(self._secrets), SECRET_QUIET_S)
+            masked += masker.feed(records) if records else masker.flush()
+        return clipped(masked, cursor, end)
 
     def between(self, start: int, end: int) -> Iterator[Record]:
         while start < end and (records := self.read(start, min(CHUNK_BYTES, end - start))):
@@ -49,7 +60,7 @@ class Stream:
         deadline = time.monotonic() + timeout_s
         records = self.read(start, pager.max_bytes)
         end = records[-1].end if records else start
-        heard = any(record.kind is Kind.OUTPUT for record in records)
+        heard = pager.whole(output_of(records)) > 0
         if heard and records[0].kind is not Kind.SENT:
             deadline = 0
         while end - start < pager.max_bytes and (left_s := deadline - time.monotonic()) > 0:
@@ -70,8 +81,8 @@ class Stream:
             if record.kind in (Kind.RESET, Kind.FLASH):
                 yield watcher.diagnosis()
                 watcher = BootWatcher(saved=True)
-            elif record.kind is Kind.OUTPUT:
-                watcher.feed(record.data)
+            else:
+                _tell(watcher, record)
         yield watcher.diagnosis()
 
 
@@ -97,23 +108,24 @@ class Wait:
                 heard_at = time.monotonic()
             if any(self._take(record, matcher) for record in records):
                 return
-            if time.monotonic() - heard_at >= DUMP_QUIET_S and self._quiet(matcher):
+            if not records and self._quiet(matcher, time.monotonic() - heard_at):
                 return
         # What had arrived in time counts, however much of it there is.
         for record in self._stream.between(self.cursor, self._stream.port.status().end):
             cancel.checkpoint()
             if self._take(record, matcher):
                 return
-        self._quiet(matcher)
+        self._quiet(matcher, math.inf)
 
     def reading(self) -> Reading:
         end = self.found.end if self.found else self.cursor
         reading = self._pager.tail(
-            clipped(self._recent, self._start, end), self._start, whole=bool(self.found)
+            clipped(self._recent, self._start, end), self._start, matched=bool(self.found)
         )
         if self.found is None or self.crashed:
             return reading
-        return replace(reading, matched=True, more=end < self.cursor, match=self.found.match)
+        more = end < self.cursor or bool(self._stream.port.read(end, 1))
+        return replace(reading, matched=True, more=more, match=self.found.match)
 
     def _take(self, record: Record, matcher: Matcher | None) -> bool:
         self.cursor = record.end
@@ -123,6 +135,8 @@ class Wait:
         if matcher and record.kind is Kind.SENT:
             matcher.sent(record.data)
         elif matcher and record.kind is Kind.OUTPUT:
+            if record.cursor == self._start:
+                matcher.sent(self._watch.echo_to_come)
             self.found = matcher.feed(record.cursor, record.data)
         watcher = self._watch.watcher
         self._watch.take(clipped([record], 0, self.found.end) if self.found else [record])
@@ -134,11 +148,14 @@ class Wait:
             over = watcher.complete and not self._watch.reported
             over = over and (matcher is not None or watcher.diagnosis().verdict is not Verdict.CRASHED)
         self.crashed = over and self._is_latest_run()
+        if self.crashed and not (self.found or watcher.running_again):
+            return self._quiet(matcher, math.inf)  # The dump's last words may be a match.
         return self.crashed or bool(self.found)
 
-    def _quiet(self, matcher: Matcher | None) -> bool:
-        self.found = matcher.give_up_on_echo() if matcher else None
-        self.crashed = not self.found and self._watch.watcher.fatal
+    def _quiet(self, matcher: Matcher | None, quiet_s: float) -> bool:
+        self.found = matcher.quiet(quiet_s) if matcher else None
+        watcher = self._watch.watcher
+        self.crashed = watcher.running_again if self.found else quiet_s >= DUMP_QUIET_S and watcher.fatal
         return self.crashed or bool(self.found)
 
     def _is_latest_run(self) -> bool:
@@ -153,30 +170,47 @@ class CrashWatch:
         self.reported = False
         """The crash lies in what the caller has read. It counts only while the firmware stays down."""
         self._cursor: int | None = None
+        self._sent = self._heard = b""
+
+    @property
+    def echo_to_come(self) -> bytes:
+        """Of the last write, which an earlier call made, the part that the device may yet repeat."""
+        return still_to_echo(plain_text(self._sent), plain_text(self._heard)).encode()
 
     def catch_up(self, stream: Stream, shown: int, start: int) -> None:
         """Take in all before `start`. The caller has been shown all before `shown`."""
         if self._cursor is None or not 0 <= start - self._cursor <= CHUNK_BYTES:
             self._cursor = min(start, max(stream.port.status().boot, start - LOOK_BACK_BYTES))
-            self.watcher = BootWatcher()
+            self.watcher, self._sent, self._heard = BootWatcher(), b"", b""
         self.reported = False
         for record in stream.between(self._cursor, min(shown, start)):
             self.take([record])
         self.reported = self.watcher.fatal
+        self.watcher.excuse_restarts()
         self.take([])
         for record in stream.between(self._cursor, start):
             self.take([record])
 
     def take(self, records: list[Record]) -> None:
         for record in records:
-            if record.kind is Kind.OUTPUT:
-                self.watcher.feed(record.data)
-            elif record.kind in (Kind.RESET, Kind.FLASH):
-                self.watcher.restarted()
+            _tell(self.watcher, record)
+            if record.kind is not Kind.OUTPUT:
+                self._sent, self._heard = record.data if record.kind is Kind.SENT else b"", b""
+            else:
+                self._heard += record.data[: 2 * len(self._sent) + MAX_PROMPT_BYTES - len(self._heard)]
             self._cursor = record.end
         if self.reported and self.watcher.running_again:
             self.watcher.restarted()
         self.reported = self.reported and self.watcher.fatal
+
+
+def _tell(watcher: BootWatcher, record: Record) -> None:
+    if record.kind is Kind.OUTPUT:
+        watcher.feed(record.data)
+    elif record.kind in (Kind.RESET, Kind.FLASH):
+        watcher.restarted()
+    elif record.kind is Kind.SENT:  # It may be a command to restart.
+        watcher.excuse_restarts()
 
 
 def starting_cursor(port: Port, cursor: int | None) -> int:

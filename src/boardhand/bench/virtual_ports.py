@@ -1,5 +1,6 @@
 """`port = "virtual://esp32c3"` in a bench file: a virtual board that lives as long as the bench."""
 
+import shutil
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -7,17 +8,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from boardhand.bench.discovery import Target
+from boardhand.bench.stored import device_folder
 from boardhand.catalog.benchfile import DeviceEntry
 from boardhand.catalog.boards import board_named
 from boardhand.errors import InvalidArguments
 from boardhand.ports import open_ports
 from boardhand.ports.protocols import Ports, PortSpec
+from boardhand.timeline.store import forget_timelines
 
 if TYPE_CHECKING:
     from boardhand.virtual.board import VirtualBoard
     from boardhand.virtual.host import VirtualHost
 
 SCHEME = "virtual://"
+KEPT_TIMELINES = 50
+"""Each run makes new ones. The latest can still be read after their bench has closed."""
 
 
 class VirtualPorts:
@@ -38,7 +43,9 @@ class VirtualPorts:
 
     def plug(self, name: str, board: "VirtualBoard") -> None:
         """Make `board` the device of that name."""
+        forget_timelines("virtual-", KEPT_TIMELINES)
         self._paths[name] = self.host.plug(board, f"virtual-{uuid.uuid4().hex[:8]}")
+        self._closing.callback(shutil.rmtree, device_folder(self._paths[name]), ignore_errors=True)
 
     def target(self, name: str, entry: DeviceEntry) -> Target:
         if name not in self._paths:

@@ -226,10 +226,9 @@ def test_a_failed_ztest_assertion_or_a_pause_does_not_end_the_run(project, plug)
 
 
 def test_a_failure_leaves_the_supply_off(project):
-    project.write(
-        "boardhand.toml",
-        '[devices.psu]\nboard = "scpi-supply"\nport = "virtual://scpi-supply"\nlimits = {volts = 5, amps = 1}',
-    )
+    project.devices("scpi-supply", psu="virtual://scpi-supply")
+    with (project.folder / "boardhand.toml").open("a") as file:
+        file.write("limits = { volts = 5, amps = 1 }")
     project.tests("""
         def test_failure_with_it_on(bench):
             assert not bench.device("psu").set_supply(volts=3.3, amps=0.1, output=True).output

@@ -111,10 +111,18 @@ def test_usb_failures_get_their_codes(machine, code, error, words):
 @pytest.mark.parametrize(
     ("code", "error"), [(errno.EACCES, errors.PermissionDenied), (errno.ENODEV, errors.DeviceNotFound)]
 )
-def test_a_refusal_comes_on_opening(machine, code, error):
+def test_a_refusal_comes_on_opening(machine, tmp_path, code, error):
+    (tmp_path / "bus/usb/devices").mkdir(parents=True)
     machine.usb.append(usb_device((1, 4), PICO.vid, PICO.pid))
     machine.usb[0]._ctx.managed_open.side_effect = usb.core.USBError("failed", errno=code)
     with pytest.raises(error):
+        SystemHost().open_usb(PICO)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sysfs")
+def test_a_device_that_only_the_kernel_sees_is_not_called_unplugged(machine, tmp_path):
+    in_sysfs(tmp_path, PICO.usb_path, PICO.vid, PICO.pid)
+    with pytest.raises(errors.PermissionDenied, match="plugged in"):
         SystemHost().open_usb(PICO)
 
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import usb.core
@@ -23,6 +22,7 @@ from boardhand.errors import (
 )
 from boardhand.transports import failures
 from boardhand.transports.protocols import Attachment, UsbStall
+from boardhand.transports.scan import scan
 
 
 @cache
@@ -55,21 +55,12 @@ class LibusbTransport:
             attachment.vid,
             attachment.pid,
         ):
-            raise DeviceNotFound(f"{self._name} is no longer there.", "Plug it in, and try again.")
-        self._open()
-
-    def _open(self) -> None:
-        """pyusb would wait for the first transfer, and a refusal would then come from anywhere."""
+            raise self._out_of_reach()
         try:
-            with self._translated():
+            with self._translated():  # Else pyusb opens it at the first transfer, and is refused there.
                 self._device._ctx.managed_open()
         except Disconnected as error:
-            if _lacks_node(self._attachment):
-                raise PermissionDenied(
-                    f"{self._name} has no file in /dev/bus/usb.",
-                    "A container must be given that folder; `boardhand doctor` says how.",
-                ) from error
-            raise DeviceNotFound(error.message, error.hint) from error
+            raise self._out_of_reach() from error
 
     def claim(self, interface: int, alternate: int = 0) -> None:
         with self._translated():
@@ -148,16 +139,18 @@ class LibusbTransport:
                 )
         return Disconnected(f"{self._name} went away.", "Check the cable, and try again.")
 
+    def _out_of_reach(self) -> BoardhandError:
+        """libusb has no such device. If Linux has, it is hidden from us, or udev has not yet announced it."""
+        now = {(each.usb_path, each.vid, each.pid) for each in scan()} if sys.platform == "linux" else set()
+        if (self._attachment.usb_path, self._attachment.vid, self._attachment.pid) in now:
+            return PermissionDenied(
+                f"{self._name} is plugged in, but libusb finds no file for it in /dev/bus/usb.",
+                "A container must be given that folder; `boardhand doctor` says how.",
+            )
+        return DeviceNotFound(f"{self._name} is no longer there.", "Plug it in, and try again.")
+
     def _timeout(self) -> Timeout:
         return Timeout(f"{self._name} did not answer in time.", "Replug it, and try again.")
-
-
-def _lacks_node(attachment: Attachment) -> bool:
-    """Whether Linux still has a device that libusb says is gone."""
-    try:
-        return bool(Path(f"/sys/bus/usb/devices/{attachment.usb_path}/bConfigurationValue").read_text())
-    except OSError:
-        return False
 
 
 def _ms(seconds: float) -> int:

@@ -27,6 +27,7 @@ ANSWER_S = 60.0
 # These would have the client act on the places of a labgrid environment, and change their state.
 _OTHER_PLACES = ("LG_ENV", "LG_STATE", "STATE", "LG_INITIAL_STATE")
 
+_ERROR_PREFIX = re.compile(rf"^(({PROGRAM}|Server error|[Ee]rror): )+")
 _FAILURES: dict[str, tuple[type[BoardhandError], str]] = {
     "Could not connect to coordinator": (
         DeviceNotFound,
@@ -180,8 +181,8 @@ class Client:
 
     def _failure(self, step: str, process: "subprocess.Popen[bytes]", said: str) -> BoardhandError:
         lines = said.strip().splitlines() or [""]
-        marked = [line for line in lines if line.startswith((f"{PROGRAM}: ", "Server error: "))]
-        reason = printable((marked or lines)[-1]).removeprefix(f"{PROGRAM}: ")[:400].rstrip(".")
+        marked = list(filter(_ERROR_PREFIX.match, lines))
+        reason = _ERROR_PREFIX.sub("", printable((marked or lines)[-1]))[:400].rstrip(".")
         if process.returncode is None:
             reason = f"no answer came within {ANSWER_S:g} s"
         kind, hint = next((v for k, v in _FAILURES.items() if re.search(k, said)), _OTHER_FAILURE)

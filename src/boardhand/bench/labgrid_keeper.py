@@ -37,6 +37,7 @@ LINGER_POLL_S = 0.5
 
 class Keeper:
     def __init__(self, key: str, coordinator: str, place: str, resource: str | None) -> None:
+        self.may_stay = True
         self._key = key
         self._resource = resource
         self._folder = private_dir(stored.device_folder(key) / "place")
@@ -64,7 +65,7 @@ class Keeper:
             return True
         with self._alone():
             if is_last := not self._others():
-                if self._is_kept():
+                if self.may_stay and self._is_kept():
                     return False
                 with suppress(BoardhandError):
                     control.release(self._key)
@@ -156,20 +157,18 @@ def main() -> None:
     requests: queue.SimpleQueue[float | None] = queue.SimpleQueue()
     gone = threading.Event()
 
-    def end(*_: object) -> None:
-        gone.set()
-        requests.put(None)
-
     def listen() -> None:
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as lines:
             while line := lines.readline().strip():
                 requests.put(float(line))
-        end()
+        gone.set()
+        requests.put(None)
 
-    for number in (signal.SIGTERM, signal.SIGINT):  # A CI runner signals every process of a job.
-        signal.signal(number, end)
     key, coordinator, place, resource = sys.argv[1:]
     keeper = Keeper(key, coordinator, place, resource or None)
+    # A CI runner signals every process of a job, and the bench still needs the place to clean up.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(keeper, "may_stay", False))
     threading.Thread(target=listen, daemon=True).start()
     try:
         with suppress(cancel.Cancelled), cancel.cancel_scope(gone):

@@ -1,0 +1,79 @@
+"""One timed virtual ESP32-C3, flashed in turns through its pty and through labgrid. All times are modelled.
+
+Run from the checkout, on Linux with a C compiler and ser2net: python -m benchmarks.labgrid_flash
+
+The coordinator, the exporter and ser2net are real, on loopback, and DTR and RTS reach the board both ways.
+A flash runs from the call until the app's first line. Taking and leaving the board are timed apart.
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.flash_esp import TABLE, code_like
+from boardhand.virtual.esp import VirtualEsp32C3
+from tests.support import modem_lines
+from tests.support.images import esp_app, esp_idf_build
+from tests.support.labgrid import running_lab
+
+ROUNDS = 3
+SIZES = {"1.2 MB": 1_190_000, "180 KB": 180_000}
+LIMIT = 1.3
+
+FLASH = """
+import json, sys, time
+import boardhand.drivers.esp.session
+from boardhand.bench import Bench
+
+times = [time.monotonic()]
+with Bench.open(sys.argv[1]) as bench:
+    device = bench.device(sys.argv[2])
+    times.append(time.monotonic())
+    for _ in ("changed", "unchanged"):
+        assert device.flash(sys.argv[3], until="ready").verified
+        times.append(time.monotonic())
+times.append(time.monotonic())
+print(json.dumps([end - start for start, end in zip(times, times[1:])]))
+"""
+
+
+def measure(folder: Path, size: int) -> dict[str, list[float]]:
+    """For each way, the median seconds to take the board, flash it, flash the same again, and leave it."""
+    builds = {
+        way: esp_idf_build(folder / way, app=esp_app(payload=code_like(seed)[:size]), rows=TABLE)
+        for seed, way in enumerate(["local", "labgrid"])
+    }
+    samples = {way: [] for way in builds}
+    board = VirtualEsp32C3(firmware=builds["labgrid"], app="ready\r\n", timing=True)
+    with board, running_lab(folder, {"esp": board}) as lab:
+        config = folder / "boardhand.toml"
+        config.write_text(
+            f'[devices.local]\nboard = "esp32c3"\nport = "{lab.ttys["esp"]}"\n'
+            '[devices.labgrid]\nboard = "esp32c3"\nplace = "esp"\n'
+        )
+        lines = {name: modem_lines.environment()[name] for name in ("LD_PRELOAD", "MODEM_LINES_DIR")}
+        for _ in range(ROUNDS):
+            for way, build in builds.items():
+                done = lab.run(sys.executable, "-c", FLASH, config, way, build, env=lines)
+                samples[way].append(json.loads(done.stdout))
+    return {way: list(map(statistics.median, zip(*rows, strict=True))) for way, rows in samples.items()}
+
+
+def main() -> None:
+    print(f"{'':26}{'local':>8}{'labgrid':>10}{'ratio':>8}   (a flash: at most {LIMIT})")
+    for name, size in SIZES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            state = {"BOARDHAND_STATE_DIR": f"{folder}/state", "BOARDHAND_CONFIG_DIR": f"{folder}/config"}
+            os.environ.update(state, BOARDHAND_SERVICE="off")
+            times = measure(Path(folder), size)
+        steps = ("take the board", f"flash {name}", f"flash {name}, unchanged", "leave the board")
+        for step, local, remote in zip(steps, times["local"], times["labgrid"], strict=True):
+            ratio = f"{remote / local:8.2f}" if step.startswith("flash") else ""
+            print(f"{step:26}{local:7.2f}s{remote:9.2f}s{ratio}")
+
+
+if __name__ == "__main__":
+    main()

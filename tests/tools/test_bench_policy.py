@@ -8,6 +8,7 @@ from boardhand import folders
 from boardhand.toolkit import tool
 from boardhand.tools import open_dispatcher
 from boardhand.virtual import MockSerial, VirtualEsp32C3, VirtualHost
+from tests.support.ptys import PtyDevice
 
 pytestmark = pytest.mark.anyio
 
@@ -101,3 +102,16 @@ async def test_the_rate_limit_follows_the_board_not_its_name(project):
             outcomes.append(await dispatcher.call("flash_device", {"image_path": "build", "until": "up"}))
     assert outcomes[0].success
     assert "rate limit" in outcomes[1].error.message
+
+
+@pytest.mark.parametrize(("denied", "named"), [("tty", "link"), ("link", "tty"), ("tty", "build/../tty")])
+async def test_a_denied_port_is_denied_by_any_path_to_it(project, denied, named):
+    prod = PtyDevice(project / "tty")
+    (project / "link").symlink_to("tty")
+    rule = f'[policy]\ndeny_devices = ["{project / denied}"]'
+    folders.write_atomically(folders.user_config_file(), rule.encode())
+    (project / "boardhand.toml").write_text(f'[devices.other]\nboard = "serial"\nport = "{named}"')
+    async with open_dispatcher() as dispatcher:
+        result = await dispatcher.call("write_serial", {"text": "x", "timeout_s": 0})
+    prod.unplug()
+    assert result.error.code == "policy_denied"

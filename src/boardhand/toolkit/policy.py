@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Literal, Protocol, get_args
 
@@ -123,7 +124,14 @@ def _passes(names: Sequence[str], allow: Sequence[str] | None, deny: Sequence[st
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.casefold(), pattern.casefold()) for name in names for pattern in patterns)
+    pairs = product(_spellings(names), _spellings(patterns))
+    return any(fnmatchcase(name, pattern) for name, pattern in pairs)
+
+
+def _spellings(names: Sequence[str]) -> set[str]:
+    """A port is the same port through a symlink, or with `..` in its path."""
+    real = [os.path.realpath(name) for name in names if name.startswith("/") and name.isprintable()]
+    return {name.casefold() for name in (*names, *real)}
 
 
 def _only_a_person(keys: str) -> str:

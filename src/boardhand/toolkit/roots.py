@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import platformdirs
-
 from boardhand import folders
 from boardhand.errors import InvalidArguments, PolicyDenied
 
@@ -85,5 +83,7 @@ def _under(path: Path, roots: Iterable[Path]) -> bool:
 
 def _arduino_caches() -> list[Path]:
     """Where Arduino builds sketches: in the user's cache, or with older versions in the temporary folder."""
+    import platformdirs
+
     bases = [platformdirs.user_cache_path(), Path(tempfile.gettempdir())]
     return [_real(base) / "arduino" / "sketches" for base in bases]

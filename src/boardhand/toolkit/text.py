@@ -1,6 +1,5 @@
 """Text from devices and models, made fit to show."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -30,6 +29,8 @@ def clip(text: str, max_chars: int) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
+    import difflib
+
     nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 

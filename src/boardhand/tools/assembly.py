@@ -35,12 +35,15 @@ _MODULES = (
 
 def default_tools(*, only: str | None = None) -> Registry:
     """Our tools and those of installed packages. With `only`, the others may be left out, to start sooner."""
-    kinds = [kind for name in _MODULES for kind in import_module(f"boardhand.tools.{name}").TOOLS]
-    registry = Registry(values={"boards": lambda: "see list_devices"})
-    registry.add(*(kind() for kind in kinds if kind.name == only))
-    if not registry:
-        registry.add(*(kind() for kind in kinds), SearchTools())
-        registry.add_installed()
+    values = {"boards": lambda: "see list_devices"}
+    tools = []
+    for module in _MODULES:
+        for kind in import_module(f"boardhand.tools.{module}").TOOLS:
+            if kind.name == only:
+                return Registry([kind()], values=values)
+            tools.append(kind())
+    registry = Registry([*tools, SearchTools()], values=values)
+    registry.add_installed()
     return registry
 
 

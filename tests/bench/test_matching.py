@@ -111,6 +111,17 @@ def test_a_match_is_found_far_into_a_stream_and_spans_at_most_4096_characters():
         assert feed(TextMatcher("^x", regex=True), data, [size]) is None
 
 
+def test_a_greedy_pattern_finds_its_near_end_in_a_backlog():
+    data = b"begin\nend\n" + b"filler\n" * 900 + b"end\n"
+    assert TextMatcher("(?s)begin.*end", regex=True).feed(0, data).end == 9
+
+
+@given(st.integers(0, 30_000) | st.integers(12_270, 12_300))
+def test_the_edge_of_a_search_window_is_no_end_of_line(before):
+    data = b"." * before + b"t=12345\n" + b"." * 9000
+    assert TextMatcher(r"t=\d+$", regex=True).feed(0, data).match[0] == "t=12345"
+
+
 @pytest.mark.parametrize("pattern", ["(", "(a|aa)+$", "((a{999}){999}){999}"])
 def test_a_bad_or_runaway_regex_is_an_error(pattern):
     with pytest.raises(InvalidArguments):

@@ -6,8 +6,10 @@ itself speaks of a carriage return. The echo of what was sent is blanked out bef
 
 import codecs
 import re
+import time
 from bisect import bisect_left
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from boardhand.bench.echo import BLANK, Echo
@@ -119,7 +121,8 @@ class TextMatcher:
         """A line comes in pieces, and `temp=2` must not pass for `temp=21`."""
         if not match or match.end() < len(self._text) or not match[0][-1:].strip():
             return False
-        longer = (self._regex_search(self._text + more, match.start(), None) for more in (match[0][-1], "0"))
+        texts = (self._text + more for more in (match[0][-1], "0"))
+        longer = (_first_match(self._pattern, text, match.start(), len(text)) for text in texts)
         return any(other and other.start() == match.start() and other.end() > match.end() for other in longer)
 
     def _with_joined_line_ends(self, text: str, piece: _Piece) -> str:
@@ -133,7 +136,7 @@ class TextMatcher:
         if self._pattern is None:
             if (index := self._text.find(self._until, start, end)) >= 0:
                 return Found(self._cursor_at(index + len(self._until)))
-        elif match := self._regex_search(self._text, start, end):
+        elif match := _first_match(self._pattern, self._text, start, end):
             return Found(self._cursor_at(match.end()), match)
         self._searched = self._offset + end
         # Twice the span is kept: a pattern may look behind, and the echo needs its whole line.
@@ -142,22 +145,6 @@ class TextMatcher:
             self._offset += surplus
             while len(self._pieces) > 1 and self._pieces[1].offset < self._offset:
                 self._pieces.popleft()
-        return None
-
-    def _regex_search(self, text: str, start: int, end: int | None) -> Any:
-        assert self._pattern is not None
-        try:
-            while match := self._pattern.search(text, start, end, timeout=SEARCH_TIMEOUT_S):
-                if BLANK in match[0]:
-                    start = match.start() + match[0].rindex(BLANK) + 1
-                elif len(match[0]) > MAX_MATCH_CHARS:
-                    start = match.end() - MAX_MATCH_CHARS
-                else:
-                    return match
-        except TimeoutError:
-            raise InvalidArguments(
-                "The regular expression takes too long to match.", "Simplify it: avoid nested repeats."
-            ) from None
         return None
 
     def _cursor_at(self, index: int) -> int:
@@ -197,6 +184,30 @@ class BytesMatcher:
 
     def quiet(self, quiet_s: float) -> Found | None:
         return None
+
+
+def _first_match(pattern: Any, text: str, start: int, end: int) -> Any:
+    """Searches in overlapping windows, as a search for `a.*b` takes the square of its length."""
+    deadline = time.thread_time() + SEARCH_TIMEOUT_S
+    with suppress(TimeoutError):
+        while time.thread_time() < deadline:
+            stop = min(end, start + 3 * MAX_MATCH_CHARS)
+            match = pattern.search(text, start, stop, timeout=SEARCH_TIMEOUT_S)
+            if match and BLANK in match[0]:
+                start = match.start() + match[0].rindex(BLANK) + 1
+            elif match and len(match[0]) > MAX_MATCH_CHARS:
+                limit = match.start() + MAX_MATCH_CHARS + 1
+                shorter = pattern.match(text, match.start(), limit, timeout=SEARCH_TIMEOUT_S)
+                if shorter and shorter.end() < limit:
+                    return shorter
+                start = match.end() - MAX_MATCH_CHARS
+            elif stop == end or (match and match.end() < stop):
+                return match
+            else:
+                start = stop - MAX_MATCH_CHARS
+    raise InvalidArguments(
+        "The regular expression takes too long to match.", "Simplify it: avoid nested repeats, and `(?s).*`."
+    )
 
 
 def _compile(pattern: str) -> Any:

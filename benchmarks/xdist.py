@@ -3,7 +3,7 @@
 Run from the checkout: python -m benchmarks.xdist
 
 Each test resets its board and waits for a measurement that takes the firmware a modelled second. The boards
-are served from this process, so that the workers really share them. Times include pytest's start.
+are served from this process, so that the workers really share them.
 """
 
 import os
@@ -21,12 +21,16 @@ from boardhand.virtual.serve import serve
 BOARDS = 4
 MEASUREMENT_S = 1.0
 TESTS = """
+import time
 import pytest
 
 @pytest.mark.parametrize("number", range(40))
 def test_measurement(dut, number):
+    began = time.time()
     dut.expect("ready")
     dut.ask("measure", until="done")
+    with open("times", "a") as file:
+        print(began, time.time(), file=file)
 """
 
 
@@ -37,12 +41,16 @@ def firmware(console) -> None:
         console.write("done\n")
 
 
-def run(folder: str, boards: int) -> float:
+def run(folder: str, boards: int) -> tuple[float, float]:
+    """The time from the first test to the end of the last, and that of the whole command."""
     pool = ",".join(f"board{number}" for number in range(boards))
     command = [sys.executable, "-m", "pytest", f"-n{BOARDS}", f"--boardhand-device={pool}"]
     began = time.monotonic()
     subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
-    return time.monotonic() - began
+    whole_s, log = time.monotonic() - began, Path(folder, "times")
+    times = [float(word) for word in log.read_text().split()]
+    log.unlink()
+    return max(times) - min(times), whole_s
 
 
 def main() -> None:
@@ -57,9 +65,8 @@ def main() -> None:
         Path(folder, "boardhand.toml").write_text("".join(entries))
         Path(folder, "test_boards.py").write_text(TESTS)
         one, four = run(folder, 1), run(folder, BOARDS)
-    print(
-        f"Forty tests: {one:.1f} s on one board, {four:.1f} s on four, which is {four / one:.2f} of the time"
-    )
+    for what, one_s, four_s in zip(("Forty tests", "With pytest's start"), one, four, strict=True):
+        print(f"{what}: {one_s:.1f} s on one board, {four_s:.1f} s on four: {four_s / one_s:.2f} of the time")
 
 
 if __name__ == "__main__":

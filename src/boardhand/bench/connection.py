@@ -86,6 +86,9 @@ class Connection:
 
     def options_for(self, board: Board) -> dict[str, Any]:
         entry = self.target.entry
+        bounds = entry.options.keys() & {"flash_size", "bootloader_size"}
+        if bounds and self.for_model and not self.trusted:  # A wrong one lets a flash reach the bootloader.
+            raise untrusted(self.file, f"sets the {min(bounds)} of {self.target.id!r}")
         probe = entry.model_dump(include={"probe", "target", "pack"}, exclude_none=True)
         return board.options | probe | entry.options
 

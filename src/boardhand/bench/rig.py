@@ -75,6 +75,9 @@ class Rig:
         """Before a device's first use."""
         if not self._file.trusts(target.id):
             self._check_not_described_again(target)
+            if self._is_restricted and (port := target.entry.flash_port):
+                flashed = self._locate(target.id, DeviceEntry(port=port))
+                self._check_allowed(flashed, f"{target.id!r} as its flash_port")
         if (power := target.entry.power) and power.supply and _is_virtual(target.entry):
             supply = self._bench.resolve(power.supply)
             if _is_virtual(supply.entry) and "supply" in supply.board.capabilities:
@@ -84,12 +87,14 @@ class Rig:
         return self._virtual.host.boards[target.spec.key]
 
     def _check_not_described_again(self, target: Target) -> None:
-        """By another name for its port, a bench file could shed the limits in the user's configuration."""
+        """By another name for its port, a bench file could shed the user's limits or denial of it."""
         for name, entry in self._entries:
             is_own = name in self._file.own_devices or entry is self._file.left_out.get(name)
-            if is_own and (entry.limits or entry.pins or _has_outputs(entry)):
+            is_limited = entry.limits or entry.pins or _has_outputs(entry)
+            if is_own and (is_limited or self._is_restricted):
                 own = self._locate(name, entry)
-                if _places(own) & _places(target):
+                is_denied = not self._bench.policy.allows_device(*own.names)
+                if (is_limited or is_denied) and _places(own) & _places(target):
                     raise PolicyDenied(
                         f"{target.id!r} in {self._file.path} is {name!r} of your own configuration.",
                         f"Call it {name!r} there too; or a person can run `boardhand trust` on a terminal.",

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from boardhand import folders
 from boardhand.catalog.benchfile import load_bench_file
 from boardhand.errors import PolicyDenied
 from boardhand.toolkit import Dispatcher, Policy, ToolContext, ToolError, tool
+from boardhand.toolkit.records import WearLimit
 from boardhand.toolkit.roots import Roots
 
 pytestmark = pytest.mark.anyio
@@ -282,3 +284,14 @@ async def test_no_argument_keeps_a_call_out_of_the_audit_log(arguments):
 async def test_an_empty_path_is_not_the_working_folder_and_true_is_not_a_number():
     assert await outcome("look", {"path": ""}) == "invalid_arguments"
     assert await outcome("burn", {"device_id": "a", "size": True}) == "invalid_arguments"
+
+
+def test_counts_of_flashes_are_deleted_once_they_are_old():
+    wear = WearLimit(1)
+    wear.count("last week's board")
+    [old] = folders.state_dir().glob("wear-v1/*")
+    os.utime(old, (0, 0))
+    wear.count("today's board")
+    assert not old.exists()
+    with pytest.raises(PolicyDenied):
+        wear.check("today's board", "dut")

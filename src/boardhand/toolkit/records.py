@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from io import FileIO
 from pathlib import Path
@@ -76,6 +77,10 @@ class WearLimit:
     def count(self, key: str) -> None:
         times = [*self._recent(key), int(time.time())]
         folders.write_atomically(self._file(key), " ".join(map(str, times)).encode())
+        with suppress(OSError):  # Each virtual board has a new key, so old counts would pile up.
+            for file in self._file(key).parent.iterdir():
+                if file.stat().st_mtime < time.time() - _HOUR_S:
+                    file.unlink()
 
     def _recent(self, key: str) -> list[int]:
         file, now = self._file(key), time.time()

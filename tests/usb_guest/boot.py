@@ -28,7 +28,8 @@ PACKAGES = {
     "/usr/bin/dfu-util": "dfu-util",
 }
 # A guest has one core, so two share the work.
-ALL_CHECKS = [["-m", "pytest", str(HERE), "-k", half] for half in ("check_flashing", "not check_flashing")]
+FIRST_HALF = "check_flashing or check_drives"
+ALL_CHECKS = [["-m", "pytest", str(HERE), "-k", half] for half in (FIRST_HALF, f"not ({FIRST_HALF})")]
 XZ_HEADER = b"\xfd7zXZ\0\0\x01"
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 # With -icount, the guest's clock counts instructions, so a busy host does not make its timeouts expire.
@@ -36,7 +37,7 @@ MACHINE = """
     -accel tcg -icount shift=0 -cpu Nehalem,+rdrand -m 1536
     -nic none -nodefaults -display none -no-reboot -serial stdio
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap
-    -device piix3-usb-uhci -device usb-hub,port=1 -device usb-kbd,port=1.1
+    -device piix3-usb-uhci -device usb-hub,port=1,port-power=on -device usb-kbd,port=1.1
     -chardev null,id=ftdi -device usb-serial,port=1.2,chardev=ftdi,always-plugged=on,serial=A50285BI
 """
 KERNEL_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests no_timer_check"

@@ -8,11 +8,14 @@ import pytest
 
 from boardhand import Bench
 from boardhand.errors import DeviceBusy, Disconnected
+from boardhand.timeline.records import Kind
 from boardhand.virtual import MockSerial
 from boardhand.virtual.board import UsbIdentity
 from boardhand.virtual.pico import VirtualPico
 from boardhand.virtual.stm32 import VirtualStm32
 from tests.usb_guest.machine import boardhand, udevadm, wait_until
+
+QEMUS_ADAPTER = Path("/dev/serial/by-id/usb-QEMU_QEMU_USB_SERIAL_A50285BI-if00-port0")
 
 
 def adapter(name, serial_number="0001"):
@@ -32,7 +35,7 @@ def port_of(bench, device):
 def qemus_hub():
     """QEMU's own devices: a hub, with a keyboard and an FTDI adapter."""
     subprocess.run(["modprobe", "uhci-hcd"], check=True)
-    wait_until(Path("/dev/serial/by-id/usb-QEMU_QEMU_USB_SERIAL_A50285BI-if00-port0").exists)
+    wait_until(QEMUS_ADAPTER.exists)
     yield
     subprocess.run(["rmmod", "uhci-hcd"], check=True)
 
@@ -49,6 +52,17 @@ def test_the_list_has_boards_and_bootloaders_and_opens_none(machine, qemus_hub):
         ("usb-a50285bi", "/dev/ttyUSB0", "available", "17-1.2"),
     ]
     assert not console.line_changes
+
+
+def test_a_hub_port_is_switched_off_and_on(machine, qemus_hub, bench):
+    """A hub does not report a device that has lost its power, so Linux notices only when it is back."""
+    dut = bench.device()
+    start = dut.cursor
+    dut.power_off()
+    assert dut.power_on(timeout_s=0.1) is not None
+    wait_until(lambda: Kind.RECONNECTED in [record.kind for record in dut.timeline(start)])
+    assert dut.power_on() is None
+    assert [(target.id, target.state) for target in bench.devices()] == [(dut.id, "open")]
 
 
 def test_twins_stay_themselves_when_their_ttys_swap(machine, bench):

@@ -66,7 +66,7 @@ def test_a_container_without_the_devices_file_is_not_blamed_on_the_cable(machine
     machine.plug(VirtualStm32("dfu"))
     number = int(Path("/sys/bus/usb/devices/1-1/devnum").read_text())
     Path(f"/dev/bus/usb/001/{number:03}").unlink()
-    with pytest.raises(PermissionDenied, match="no file in /dev/bus/usb"):
+    with pytest.raises(PermissionDenied, match="no file for it in /dev/bus/usb"):
         bench.device().flash(cortex_m_binary())
 
 

@@ -5,14 +5,11 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
 
 from boardhand import cancel
 from boardhand.transports import failures
 
 CHUNK_BYTES = 64 * 1024
-TTY_READ_BYTES = 2048
-"""A tty hands over a few KiB at a time, so after this many there is likely more."""
 STALL_S = 2.0
 
 # poll has no limit on descriptor numbers, but on macOS it does not work on ttys.
@@ -51,10 +48,6 @@ class Stream(ABC):
                 raise failures.gone(self.port) from error
             if not size:
                 raise failures.gone(self.port)
-            last = size
-            with suppress(OSError):  # The next read meets the same end.
-                while last >= TTY_READ_BYTES and size < CHUNK_BYTES:
-                    size += (last := self._receive(self._buffer[size:]))
             return bytes(self._buffer[:size])
 
     def write(self, data: bytes) -> None:

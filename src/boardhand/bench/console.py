@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +38,8 @@ MODEL_PAGE_JSON_CHARS = 8000
 
 class Console:
     def __init__(self, connection: Connection) -> None:
+        self.on_wait: Callable[[Reading, bool], None] | None = None
+        """Told how each wait ends, also for a boot: what it read, and whether it raises `BootFailed`."""
         self._connection = connection
         self._watches: list[CrashWatch] = []
         self._watches_lock = threading.Lock()
@@ -217,6 +219,8 @@ class Console:
         ran_on = mark is None and diagnosis.verdict is Verdict.OK  # Output that is no boot.
         if ran_on or (diagnosis.verdict is Verdict.SILENT and not (restarted and has_port)):
             diagnosis = replace(diagnosis, verdict=Verdict.UNCHECKED, cause="")
+        if self.on_wait:
+            self.on_wait(reading, diagnosis.verdict.failed)
         return Boot(diagnosis, reading, restarted, watched_s, awaited=matcher is not None)
 
     def _expect(self, matcher: Matcher, timeout_s: float) -> Reading:
@@ -258,6 +262,8 @@ class Console:
         reading = delivered(wait.reading())
         diagnosis = None if reading.matched else watch.watcher.diagnosis()
         self._watches.append(watch)
+        if self.on_wait:
+            self.on_wait(reading, wait.crashed)
         if diagnosis is None:
             return reading
         if wait.crashed:

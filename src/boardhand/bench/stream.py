@@ -194,6 +194,8 @@ class CrashWatch:
     def take(self, records: list[Record]) -> None:
         for record in records:
             _tell(self.watcher, record)
+            if record.kind is Kind.OPENED:  # Where a new watch would start.
+                self.watcher.restarted()
             if record.kind is not Kind.OUTPUT:
                 self._sent, self._heard = record.data if record.kind is Kind.SENT else b"", b""
             else:

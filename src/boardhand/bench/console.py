@@ -245,9 +245,11 @@ class Console:
         pager: Pager,
         timeout_s: float | None,
     ) -> Reading:
+        skips_output = any(record.kind is Kind.OUTPUT for record in stream.between(shown, start))
+
         def delivered(reading: Reading) -> Reading:
             stream.port.set_bookmark(reading.cursor)
-            if any(record.kind is Kind.OUTPUT for record in stream.between(shown, start)):
+            if skips_output:
                 return replace(reading, left_out=range(shown, max(start, reading.left_out.stop)))
             return reading
 
@@ -294,7 +296,7 @@ class Console:
         return diagnosis
 
     def _line(self, stream: Stream, text: str, add_line_ending: bool) -> bytes:
-        ending = stream.port.status().settings.line_ending if add_line_ending else ""
+        ending = stream.port.line_ending if add_line_ending else ""
         return (text if text.endswith(("\r", "\n")) else text + ending).encode(errors="replace")
 
     def _pager(self, max_chars: int, encoding: Encoding) -> Pager:

@@ -18,6 +18,7 @@ from boardhand.timeline.records import Kind, Record
 from boardhand.toolkit.secrets import Secrets
 
 CHUNK_BYTES = 1 << 18
+READ_AHEAD_BYTES = 4096
 SETTLE_S = 0.1
 """A reply is taken to be over after this much quiet."""
 DUMP_QUIET_S = 0.5
@@ -35,8 +36,21 @@ class Stream:
     def __init__(self, port: Port, secrets: Secrets) -> None:
         self.port = port
         self._secrets = secrets
+        self._fetched: list[Record] = []
 
     def read(self, cursor: int, max_bytes: int, timeout_s: float = 0) -> list[Record]:
+        """A fetch may be a call to the service, so what is left of the last one is given first, and whole."""
+        if not (self._fetched and self._fetched[0].cursor <= cursor < self._fetched[-1].end):
+            self._fetched = self._fetch(cursor, max_bytes, timeout_s)
+        return clipped(self._fetched, cursor, math.inf)
+
+    def had_more(self, cursor: int) -> bool:
+        """Whether anything lay past `cursor` at the last read."""
+        if self._fetched and self._fetched[-1].end - self._fetched[0].cursor < READ_AHEAD_BYTES:
+            return cursor < self._fetched[-1].end
+        return bool(self.port.read(cursor, 1))
+
+    def _fetch(self, cursor: int, max_bytes: int, timeout_s: float) -> list[Record]:
         records = self.port.read(cursor, max_bytes, timeout_s)
         if not (self._secrets and records):
             return records
@@ -51,20 +65,20 @@ class Stream:
         return clipped(masked, cursor, end)
 
     def between(self, start: int, end: int) -> Iterator[Record]:
-        while start < end and (records := self.read(start, min(CHUNK_BYTES, end - start))):
+        while start < end and (records := self.read(start, min(CHUNK_BYTES, end - start + READ_AHEAD_BYTES))):
             yield from clipped(records, start, end)
             start = records[-1].end
 
     def page(self, start: int, pager: Pager, timeout_s: float) -> Reading:
         """What is there; or else the next thing that the device says, once it has paused."""
         deadline = time.monotonic() + timeout_s
-        records = self.read(start, pager.max_bytes)
+        records = self._fetch(start, pager.max_bytes, 0)
         end = records[-1].end if records else start
         heard = pager.whole(output_of(records)) > 0
         if heard and records[0].kind is not Kind.SENT:
             deadline = 0
         while end - start < pager.max_bytes and (left_s := deadline - time.monotonic()) > 0:
-            later = self.read(end, pager.max_bytes, min(left_s, SETTLE_S) if heard else left_s)
+            later = self._fetch(end, pager.max_bytes, min(left_s, SETTLE_S) if heard else left_s)
             if not later:
                 break
             records += later
@@ -124,7 +138,7 @@ class Wait:
         )
         if self.found is None or self.crashed:
             return reading
-        more = end < self.cursor or bool(self._stream.port.read(end, 1))
+        more = self._stream.had_more(end)
         return replace(reading, matched=True, more=more, match=self.found.match)
 
     def _take(self, record: Record, matcher: Matcher | None) -> bool:

@@ -70,6 +70,10 @@ class LocalPort:
         self._caller = session.caller
         self._bookmark = Bookmark(session.caller.name, spec.key)
 
+    @property
+    def line_ending(self) -> str:
+        return self.device.status().settings.line_ending
+
     def status(self) -> PortStatus:
         return self._use().status()
 

@@ -61,6 +61,10 @@ class BorrowedPort(SerialTransport, Protocol):
 
 
 class Port(Protocol):
+    @property
+    def line_ending(self) -> str:
+        """As of the latest `Ports.open` or `configure`. It costs no call to the service."""
+
     def status(self) -> PortStatus: ...
 
     def read(self, cursor: int, max_bytes: int, timeout_s: float = 0, *, timed: bool = False) -> list[Record]:

@@ -7,6 +7,7 @@ has stopped it, a mere read starts no other.
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from boardhand.timeline.records import Kind, Record
 T = TypeVar("T")
 
 RECONNECTS = 4
+REOPEN_S = 0.005
+"""Callers open a port before each use. In a quick exchange, the service is asked only this often."""
 
 
 class RemotePorts:
@@ -37,10 +40,14 @@ class RemotePorts:
         self._closed = False
 
     def open(self, spec: PortSpec, *, required: bool = True) -> "RemotePort":
+        if (port := self._ports.get(spec.key)) and port.just_opened(spec) and not self._closed:
+            return port
+        asked = spec
         if spec.port and "://" not in spec.port and sys.platform != "win32":
             spec = replace(spec, port=str(Path(spec.port).absolute()))  # The service has its own folder.
-        port = self._ports.get(spec.key) or RemotePort(self, spec)
+        port = port or RemotePort(self, spec)
         self.reconnecting(lambda connection: port.open(connection, spec, required=required))
+        port.last_opened = asked, time.monotonic()
         return self._ports.setdefault(spec.key, port)
 
     def statuses(self) -> list[PortStatus]:
@@ -100,10 +107,16 @@ class RemotePort:
         self._opening = threading.RLock()
         self._configured: LineSettings | None = None
         self._claims: list[_Claim] = []
+        self.line_ending: str = spec.settings.line_ending
+        self.last_opened: tuple[PortSpec | None, float] = None, 0
+
+    def just_opened(self, spec: PortSpec) -> bool:
+        return spec is self.last_opened[0] and time.monotonic() - self.last_opened[1] < REOPEN_S
 
     def open(self, connection: Connection, spec: PortSpec, *, required: bool) -> None:
         with self._opening:
-            connection.call({"op": "open", "spec": spec, "required": required and self._open_on is None})
+            request = {"op": "open", "spec": spec, "required": required and self._open_on is None}
+            self.line_ending = connection.call(request)[0]
             if spec.settings != self._spec.settings:
                 self._configured = None
             self._spec = spec
@@ -130,7 +143,7 @@ class RemotePort:
 
     def configure(self, settings: LineSettings) -> None:
         self._call({"op": "configure", "settings": settings})
-        self._configured = settings
+        self._configured, self.line_ending = settings, settings.line_ending
 
     def mark(self, kind: Kind, note: str = "") -> int:
         return int(self._call({"op": "mark", "kind": kind, "note": note}, once=True)[0])
@@ -164,7 +177,7 @@ class RemotePort:
 
     def release(self) -> None:
         self._call({"op": "release"})
-        self._configured = None
+        self._configured, self.last_opened = None, (None, 0)
 
     def _call(self, request: wire.Fields, data: bytes = b"", *, once: bool = False) -> tuple[Any, bytes]:
         request["key"] = self._spec.key
@@ -201,6 +214,7 @@ class RemotePort:
         if self._configured is not None:
             with suppress(DeviceBusy):
                 connection.call({"op": "configure", "key": self._spec.key, "settings": self._configured})
+                self.line_ending = self._configured.line_ending
 
     @contextmanager
     def _claimed(self, request: wire.Fields) -> Iterator[None]:

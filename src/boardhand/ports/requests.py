@@ -66,7 +66,9 @@ class Requests:
         session = self._session
         match request["op"]:
             case "open":
-                session.open(wire.decode_spec(request["spec"]), required=request["required"])
+                return session.open(
+                    wire.decode_spec(request["spec"]), required=request["required"]
+                ).line_ending
             case "statuses":
                 return session.statuses()
             case "pid":

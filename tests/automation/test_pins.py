@@ -72,6 +72,15 @@ def test_an_input_gets_its_pull_up_and_is_never_driven(io, agent):
     assert agent.outputs == {}
 
 
+def test_a_read_by_another_caller_does_not_let_go_of_a_driven_pin(open_bench, agent):
+    text, host = IO + 'line = { pin = 8, open_drain = true, mode = "pullup" }', VirtualHost(agent)
+    writer, reader = (open_bench(text, host).device("io") for _ in range(2))
+    writer.gpio_write("line", 0)
+    assert (reader.gpio_read("line"), agent.outputs) == (0, {8: 0})
+    writer.gpio_pulse("line", 0.001, 0)
+    assert (reader.gpio_read("line"), agent.outputs) == (1, {})
+
+
 def test_an_open_drain_pin_never_drives_high(io, agent):
     levels = []
     agent.on_output = lambda pin, level: levels.append(level)
@@ -140,7 +149,20 @@ def test_the_reply_is_found_among_echo_logs_and_other_replies(open_bench):
     noise = 'log {\r\n{"id":"1","ok":true,"result":"0"}\n[1]\nunfinished {log'
     board = scripted(noise + '{"ok": true, "id": "ID", "result": "1"}\r\n')
     assert open_bench(IO, VirtualHost(board)).device("io").gpio_read(5) == 1
-    assert re.search(rb'\n{"id":"\d+","cmd":"gpio_read","args":{"pin":5}}\n$', board.written)
+    assert re.search(rb'^{"id":"\d+","cmd":"gpio_read","args":{"pin":5}}\n', board.written)
+
+
+def test_a_board_that_ignores_pings_works(open_bench):
+    request = re.compile(rb'{"id":"(\d+)","cmd":"gpio_read"\S*\n')
+    board = MockSerial().on(request, lambda found: b'{"id":"%s","ok":true,"result":"1"}\n' % found[1])
+    assert open_bench(IO, VirtualHost(board)).device("io").gpio_read(5) == 1
+
+
+def test_a_number_in_quotes_is_that_pin(open_bench, agent):
+    io = open_bench(IO + 'sense = { pin = "8", input_only = true }', VirtualHost(agent)).device("io")
+    assert io.gpio_read("sense") == 0
+    with pytest.raises(PolicyDenied):
+        io.gpio_write(8, 1)
 
 
 def test_an_answer_that_is_no_level_is_not_taken_for_one(open_bench):
@@ -153,7 +175,7 @@ def test_a_late_reply_does_not_answer_the_next_request(open_bench, monkeypatch):
     board = scripted("")
     io = open_bench(IO, VirtualHost(board)).device("io")
     with monkeypatch.context() as patch, pytest.raises(Timeout):
-        patch.setattr(pins, "REPLY_S", 0.1)
+        patch.setattr(pins, "START_UP_WAITS_S", [0.1])
         io.gpio_read(5)
     [late_id] = re.findall(rb'"(\d+)","cmd":"gpio_read"', board.written)
     both = b'{"id":"%s","ok":true,"result":"1"}\n{"id":"%s","ok":true,"result":"0"}\n'
@@ -210,6 +232,7 @@ def test_a_board_with_no_driver_is_reset_by_its_wire(open_bench, agent):
         ('reset = "en"', "io.dut_reset"),
         ('boot = "io.ready"', "input-only"),
         ("pins = { a = 1, b = 1 }", "two names"),
+        ("pins = { a = 1, A = 2 }", "letter case"),
         ('pins = { 13 = "led" }', "led = 13"),
         ("pins = { a = { pin = 1, activelow = true } }", "active_low"),
         ('power = { on = ["relay"] }', "both commands"),

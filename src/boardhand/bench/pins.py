@@ -42,7 +42,8 @@ class Pins:
     def read(self, name: PinId) -> int:
         pin, inverted = self._find_input(name)
         with self._driver() as driver:
-            if pin.mode and pin.pin not in self._driven:
+            # The port knows, as another process may have driven the pin.
+            if pin.mode and _reason(pin) not in self._connection.open().status().kept_for:
                 driver.set_mode(pin.pin, pin.mode)
             return driver.read(pin.pin) ^ inverted
 
@@ -80,7 +81,9 @@ class Pins:
             driver.set_mode(pin.pin, mode)
         self._connection.rig.safe_states.forget(self._title(pin))
         self._driven.discard(pin.pin)
-        self._connection.open().hold(f"pin {pin.pin} is set", mode != "input")
+        port = self._connection.open()
+        port.hold(f"pin {pin.pin} is pulled", mode != "input")
+        port.hold(_reason(pin), False)
 
     def read_adc(self, name: PinId) -> AdcReading:
         pin, _ = self._find_input(name)
@@ -101,6 +104,8 @@ class Pins:
             if active == ends_active:
                 with self._driver() as driver:
                     driver.pulse(pin.pin, level, round(duration_s * 1e6), pin.open_drain)
+                    if pin.open_drain and pin.mode:
+                        driver.set_mode(pin.pin, pin.mode)
             else:
                 self._set(pin, active)
 
@@ -112,7 +117,7 @@ class Pins:
         """An Uno would reset, and let go of the pin, when its idle port was next opened."""
         if pin.pin not in self._driven:
             self._driven.add(pin.pin)
-            self._connection.open().hold(f"pin {pin.pin} is set")
+            self._connection.open().hold(_reason(pin))
 
     def _title(self, pin: Pin) -> str:
         return f"Pin {pin.pin} of {self._connection.target.id}"
@@ -175,3 +180,8 @@ class Pins:
             agent, self._agent = self._agent or PinAgent(self._connection.open(), self._driven.clear), None
             yield agent
             self._agent = agent
+
+
+def _reason(pin: Pin) -> str:
+    """Why the port of a driven pin is kept open."""
+    return f"pin {pin.pin} is set"

@@ -14,6 +14,10 @@ def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _number_in_quotes(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
 SafeState = Annotated[Literal["off", "on", "keep"], BeforeValidator(_lower)]
 """Where an output goes when the script that switched it fails."""
 PinMode = Literal["input", "pullup", "pulldown"]
@@ -26,7 +30,7 @@ class Limits(StrictModel):
 
 
 class Pin(StrictModel):
-    pin: Annotated[StrictInt, Field(ge=0, le=MAX_PIN)] | str
+    pin: Annotated[Annotated[StrictInt, Field(ge=0, le=MAX_PIN)] | str, BeforeValidator(_number_in_quotes)]
     """A number, or on a MicroPython board also its own name for the pin."""
     active_low: bool = False
     input_only: bool = False
@@ -47,7 +51,10 @@ def _named_pins(pins: dict[str, Pin]) -> dict[str, Pin]:
         raise ValueError(f"{number!r} cannot name a pin; write it as `led = {number}`")
     if len({pin.pin for pin in pins.values()}) < len(pins):
         raise ValueError("a pin has two names")
-    return {name.lower(): pin for name, pin in pins.items()}
+    by_name = {name.lower(): pin for name, pin in pins.items()}
+    if len(by_name) < len(pins):
+        raise ValueError("two names differ only in letter case")
+    return by_name
 
 
 NamedPins = Annotated[dict[str, Pin], AfterValidator(_named_pins)]

@@ -19,7 +19,7 @@ from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind
 
 REPLY_S = 5.0
-PING_WAITS_S = (0.25, 0.75, 2, 1, 1)
+START_UP_WAITS_S = (0.25, 0.75, 2, 1, 1)
 """An Arduino resets when its port opens. Older bootloaders then leave only after a long silence."""
 MAX_LINE_BYTES = 4096
 _PAGE_BYTES = 1 << 16
@@ -107,34 +107,35 @@ class PinAgent:
         return str(reply.get("result", ""))
 
     def _exchange(self, command: str, arguments: dict[str, object]) -> dict[str, Any] | None:
-        if self._cursor is None:
-            self._greet([])
         heard_to = self._cursor
         request_id = self._send(command, arguments)
         # Asked only now, since the write's own cursor mostly shows that nothing has happened.
-        if self._restarted_since(heard_to):
-            if str((reply := self._greet([request_id]))["id"]) == request_id:
+        if heard_to is None or self._restarted_since(heard_to):
+            if str((reply := self._await_start(request_id))["id"]) == request_id:
                 return reply
             request_id = self._send(command, arguments)  # It answers in order, so it never heard this.
         return self._await([request_id], REPLY_S)
 
-    def _restarted_since(self, cursor: int | None) -> bool:
-        assert cursor is not None and self._cursor is not None
+    def _restarted_since(self, cursor: int) -> bool:
+        assert self._cursor is not None
         size = self._cursor - 1 - cursor
         if not 0 < size <= _PAGE_BYTES:
             return size != 0
         return any(record.kind in _RESTARTS for record in self.port.read(cursor, _PAGE_BYTES))
 
-    def _greet(self, ids: list[str]) -> dict[str, Any]:
-        """Ping until the board answers a ping, or one of `ids`."""
+    def _await_start(self, request_id: str) -> dict[str, Any]:
+        """The reply to the request or, from a board that was still starting, to one of the pings after it."""
         self._on_restart()
-        for wait_s in PING_WAITS_S:
-            ids = [*ids, self._send("ping", {}, follow_on=bool(ids))]
+        ids = [request_id]
+        for index, wait_s in enumerate(START_UP_WAITS_S):
+            if index:
+                ids.append(self._send("ping", {}, follow_on=True))
             if reply := self._await(ids, wait_s):
                 return reply
         self._cursor = None
         raise Timeout(
-            f"The board did not answer the pin protocol within {sum(PING_WAITS_S):g} s.",
+            f"The board did not answer the pin protocol within {sum(START_UP_WAITS_S):g} s. "
+            "It may still carry the request out.",
             "Check its firmware and baud rate. `boardhand io-box` puts the pin firmware on an Uno.",
         )
 

@@ -30,6 +30,15 @@ def test_a_failure_switches_the_supply_off(bench_file, psu_entry, supply, error,
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
+@pytest.mark.parametrize("was_on", [False, True])
+def test_an_output_that_raw_scpi_switched_on_counts_too(bench_file, psu_entry, supply, was_on):
+    supply.output = was_on
+    with pytest.raises(ValueError), Bench.open(bench_file(psu_entry(""))) as bench:
+        bench.device().send_scpi("OUTP 1")
+        raise ValueError
+    assert supply.output is was_on
+
+
 def test_an_output_that_the_script_did_not_switch_on_is_left_alone(bench_file, psu_entry, supply):
     supply.output = True
     with pytest.raises(ValueError), Bench.open(bench_file(psu_entry())) as bench:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from boardhand import AsyncBench
 from boardhand.drivers.scpi import is_plain_query, number_in
+from boardhand.drivers.scpi_effects import effects_of
 from boardhand.errors import (
     ApprovalRequired,
     DeviceNotFound,
@@ -81,10 +82,11 @@ def test_the_real_settings_are_checked_before_switching_on(psu, supply, knob):
 def test_switching_off_is_allowed_whatever_else_is_not(psu, supply):
     supply.settings["VOLT"], supply.output = 12, True
     assert psu.set_supply(output=False).output is False
-    supply.output = True
-    with pytest.raises(PolicyDenied):
-        psu.set_supply(volts=12, output=False)
-    assert not supply.output
+    for volts, refusal in ((12, PolicyDenied), (math.nan, InvalidArguments)):
+        supply.output = True
+        with pytest.raises(refusal):
+            psu.set_supply(volts=volts, output=False)
+        assert not supply.output
 
 
 def test_a_supply_that_is_too_high_can_be_brought_down_while_on(psu, supply):
@@ -98,14 +100,120 @@ def test_a_powered_devices_limits_hold_too(open_bench, psu_entry):
         open_bench(psu_entry() + dut).device("psu").set_supply(volts=3.3)
 
 
-def test_a_scripts_raw_command_needs_a_yes_and_leaves_no_output_past_a_limit(psu, supply):
-    psu.set_supply(volts=3.3, output=True)
-    with pytest.raises(ApprovalRequired):
-        psu.send_scpi("VOLT 12")
-    assert psu.send_scpi("VOLT 3\nVOLT?;OUTP?", approve=lambda question: True) == "+3.000000E+00;1"
-    with pytest.raises(PolicyDenied, match="switched off"):
-        psu.send_scpi("*RCL 1", approve=lambda question: True)
+def yes(question):
+    return True
+
+
+def changes(supply):
+    return [command for command in supply.commands if not is_plain_query(command)]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["VOLT 12", ":Source1:Voltage:Level 3601 mV", "CH1:VOLT -5", "APPL CH1,3,1", "VOLT 1e1,(@1)", "CURR MAX"],
+)
+def test_a_raw_value_past_the_limits_is_never_sent(psu, supply, command):
+    with pytest.raises(PolicyDenied, match="past its limit"):
+        psu.send_scpi(f"*CLS;{command}")
+    assert supply.commands == []
+
+
+def test_raw_commands_within_the_limits_reach_a_live_output(psu, supply):
+    psu.send_scpi("APPL 3.6,0.5;OUTP ON")
+    assert psu.send_scpi("VOLT 3\nVOLT?;OUTP?") == "+3.000000E+00;1"
+    psu.send_scpi("*RST;*CLS")
     assert not supply.output
+
+
+def test_what_cannot_be_checked_goes_only_alone_with_a_yes_to_a_dead_output(psu, supply):
+    for command in ("*RCL 1;OUTP ON", "*RCL 1\nOUTP:STAT?;STAT ON", "*RST;OUTP 1"):
+        with pytest.raises(PolicyDenied, match="beforehand"):
+            psu.send_scpi(command, approve=yes)
+    with pytest.raises(ApprovalRequired):
+        psu.send_scpi("*RCL 1")
+    supply.output = True
+    for command in ("*RCL 1", "VOLT UP", "VOLT #HC", "VSET1:12"):
+        with pytest.raises(PolicyDenied, match="which is on"):
+            psu.send_scpi(command, approve=yes)
+    supply.output = False
+    psu.send_scpi("*RCL 1", approve=yes)
+    for command in ("OUTP ON", "OUT1"):
+        with pytest.raises(PolicyDenied, match="set to 12 V"):
+            psu.send_scpi(command, approve=yes)
+    assert changes(supply) == ["*RCL 1"]
+
+
+def test_a_command_that_itself_switches_on_past_a_limit_is_cut(psu, supply, monkeypatch):
+    monkeypatch.setattr(supply, "_settle", lambda: setattr(supply, "output", changes(supply) == ["*RCL 1"]))
+    with pytest.raises(PolicyDenied, match="switched off"):
+        psu.send_scpi("*RCL 1", approve=yes)
+    assert not supply.output
+
+
+def test_a_raw_command_keeps_the_limits_of_the_other_channels(open_bench, psu_entry, supply):
+    free = psu_entry("").replace("devices.psu", "devices.free").replace("127.0.0.1", "localhost")
+    with pytest.raises(PolicyDenied, match="asked of psu"):
+        open_bench(psu_entry() + free).device("free").send_scpi("VOLT 12,(@1)")
+    assert supply.commands == []
+
+
+@given(
+    st.lists(st.sampled_from([*";:,? \n", "VOLT", "CURR", "APPL", "*RCL", " 1", " 12", "MAX"])).map("".join)
+)
+def test_no_setting_escapes_notice(text):
+    supply, effects = VirtualSupply(), effects_of(text)
+    supply.on_data(text.encode() + b"\n")
+    for setting, name in (("volts", "VOLT"), ("amps", "CURR")):
+        noticed = max((value for each, value in effects.settings if each == setting), default=0)
+        assert effects.unknown or supply.highest[name] <= noticed
+
+
+def ignoring(supply, monkeypatch, *queries):
+    take = supply._take
+    monkeypatch.setattr(supply, "_take", lambda raw: (b"", 0) if raw.strip() in queries else take(raw))
+
+
+def test_a_supply_with_no_error_queue_is_set_by_reading_back(open_bench, psu_entry, supply, monkeypatch):
+    ignoring(supply, monkeypatch, b"SYST:ERR?")
+    psu = open_bench(psu_entry("options = { timeout_s = 1 }")).device()
+    assert psu.set_supply(volts=3.3, output=True).output
+    with pytest.raises(VerifyFailed):
+        psu.set_supply(volts=99)
+    assert supply.commands.count("*IDN?") == 2
+
+
+def test_a_slow_error_queue_is_not_taken_for_none(open_bench, psu_entry, supply):
+    supply.slow_s["SYST:ERR?"] = 0.7
+    with pytest.raises(Timeout):
+        open_bench(psu_entry("options = { timeout_s = 0.5 }")).device().set_supply(volts=3.3)
+    assert changes(supply) == []
+
+
+def test_an_instrument_with_no_identity_is_not_lost_for_good(open_bench, psu_entry, supply, monkeypatch):
+    ignoring(supply, monkeypatch, b"*IDN?")
+    with pytest.raises(Timeout):
+        open_bench(psu_entry("options = { timeout_s = 0.1 }")).device().send_scpi("BOGUS?")
+    monkeypatch.setattr("boardhand.bench.instrument.LATE_REPLY_S", 0)
+    assert open_bench(psu_entry()).device().send_scpi("OUTP?") == "0"
+
+
+def test_a_late_reply_that_looks_like_an_identity_is_dropped_too(open_bench):
+    instrument = MockSerial().on("OUTP?\n", "1\n")
+    late = ["LAN,RS232,TRIGGER,0\n"]
+    instrument.on(re.compile(rb"\*IDN\?\n"), lambda found: (late.pop() if late else "") + "KORAD KA3005P\n")
+    with serve(instrument, "pty") as port:
+        entry = f'[devices.psu]\nboard = "scpi-supply"\nport = "{port}"\n'
+        with pytest.raises(Timeout):
+            open_bench(entry + "options = { timeout_s = 0.1 }").device().send_scpi("*OPT?")
+        assert open_bench(entry).device().send_scpi("OUTP?") == "1"
+
+
+@pytest.mark.parametrize(("way", "ending"), [("pty", b"\r\n"), ("socket", b"\n")])
+def test_a_rigol_gets_a_carriage_return_only_on_rs232(open_bench, way, ending):
+    instrument = MockSerial().on("\n", "ON\n")
+    with serve(instrument, way) as port:
+        open_bench(f'[devices.psu]\nboard = "rigol-dp800"\nport = "{port}"').device().send_scpi("OUTP?")
+    assert instrument.written == b"OUTP?" + ending
 
 
 def test_the_error_queue_is_checked_and_old_errors_are_not_blamed(open_bench, psu_entry, supply):
@@ -253,12 +361,18 @@ async def test_no_tool_call_without_a_yes_gets_past_the_limits(bench_file, psu_e
 
 
 @pytest.mark.anyio
-async def test_each_of_those_commands_would_have_done_harm(bench_file, psu_entry, supply):
-    async with open_dispatcher(bench_file(psu_entry()), approver=lambda request: True) as tools:
-        for command in PAST_LIMITS[:-2]:
-            supply.highest = {"VOLT": 0, "CURR": 0}
-            assert (await tools.call("send_scpi", {"command": command})).success
-            assert max(supply.highest.values()) >= 3
+async def test_not_even_a_yes_gets_them_to_a_live_output(bench_file, psu_entry, supply):
+    supply.output = True
+    async with open_dispatcher(bench_file(psu_entry() + '[policy]\nlevel = "full"')) as tools:
+        for command in PAST_LIMITS:
+            assert (await tools.call("send_scpi", {"command": command})).error.code == "policy_denied"
+    assert (changes(supply), supply.output) == ([], True)
+
+
+@pytest.mark.parametrize("command", PAST_LIMITS[:-2])
+def test_each_of_those_commands_would_have_done_harm(supply, command):
+    supply.on_data(command.encode() + b"\n")
+    assert max(supply.highest.values()) >= 3
 
 
 @pytest.mark.anyio

@@ -122,6 +122,14 @@ async def test_an_untrusted_file_cannot_shed_a_boards_limits_by_leaving_it_out(b
         assert await outcome(tools, "set_supply", "psu", volts=3.3) == "policy_denied"
 
 
+async def test_an_untrusted_file_cannot_hide_a_channel_from_raw_scpi(bench_file, psu_entry, supply):
+    user_config_file().write_text(psu_entry() + psu_entry("").replace("devices.psu", "devices.free"))
+    bench_file("[devices.free]")
+    async with open_dispatcher(approver=lambda request: True) as tools:
+        assert await outcome(tools, "send_scpi", "free", command="VOLT 12,(@1)") == "policy_denied"
+    assert supply.commands == []
+
+
 async def test_an_untrusted_file_cannot_make_a_console_of_the_users_supply(bench_file, supply, project):
     with serve(supply, "pty") as port:
         user_config_file().write_text(f'[devices.psu]\nboard = "scpi-supply"\nport = "ASRL{port}::INSTR"')

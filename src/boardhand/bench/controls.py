@@ -82,7 +82,7 @@ class Controls(Console):
         return instrument_for(self._connection).measure(quantity)
 
     def send_scpi(self, command: str, *, approve: Approve | None = None) -> str:
-        """Returns the reply, if any. Where there are limits, all but a plain query needs a yes."""
+        """Returns the reply, if any. Limits hold, and what cannot be checked against them needs a yes."""
         from boardhand.bench.supply import instrument_for
 
         return instrument_for(self._connection).send(command, approve)

@@ -1,8 +1,9 @@
 """A SCPI instrument on the bench: reaching it, measuring, and raw commands."""
 
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import filelock
 from pydantic import ValidationError
@@ -16,14 +17,12 @@ from boardhand.catalog.benchfile import place_of
 from boardhand.catalog.strict import explain
 from boardhand.drivers.scpi import checked_command, is_plain_query, open_instrument, resource_name
 from boardhand.drivers.scpi_dialect import Dialect, Output
-from boardhand.errors import (
-    DeviceBusy,
-    DeviceNotFound,
-    InvalidArguments,
-)
+from boardhand.errors import DeviceBusy, DeviceNotFound, InvalidArguments
 from boardhand.folders import private_dir
 
 TURN_WAIT_S = 30.0
+LATE_REPLY_S = 120.0
+"""After so long with nothing asked, a reply that is still owed will not come."""
 _SYNONYMS = {
     "voltage": "volts",
     "current": "amps",
@@ -66,25 +65,21 @@ class Meter:
         if is_plain_query(command):
             with self._output() as output:
                 return output.instrument.query(command)
-        self._allow_raw(command, approve)
-        with self._output() as output, self._limits_enforced(output):
-            output.instrument.errors(self._dialect.next_error)
-            reply = output.instrument.send(command)
-            output.instrument.check(self._dialect.next_error, command)
-        return reply
-
-    def _allow_raw(self, command: str, approve: Approve | None) -> None:
         self._connection.check_urls()
-        self._connection.rig.check_wires(self._id)
-        if self._connection.for_model or self._connection.rig.limits_of(self._id):
-            Consent(approve).require(
-                f"Send {command!r} to {self._id} ({self._connection.target.board.name})? "
-                "A raw command is not checked against its limits, and can damage what is connected.",
-                "Use set_supply, or pass `approve` to ask a person.",
-            )
+        return self._send_change(command, approve)
 
-    def _limits_enforced(self, channel: Output) -> AbstractContextManager[None]:
-        return nullcontext()
+    def _send_change(self, command: str, approve: Approve | None) -> str:
+        if self._connection.for_model:
+            self._ask_about(command, approve)
+        with self._output() as output:
+            return output.send(command)
+
+    def _ask_about(self, command: str, approve: Approve | None) -> None:
+        Consent(approve).require(
+            f"Send {command!r} to {self._id} ({self._connection.target.board.name})? "
+            "A raw command can damage what is connected.",
+            "Use set_supply, or pass `approve` to ask a person.",
+        )
 
     @contextmanager
     def _output(self) -> Iterator[Output]:
@@ -96,17 +91,24 @@ class Meter:
         folder = private_dir(stored.device_folder(f"instrument:{place_of(name)}"))
         unanswered = folder / "unanswered"  # In a file, as the late reply may reach another process.
         settings, dialect = self._connection.target.spec.settings, self._dialect
+        if not (name.upper().startswith("ASRL") or self._entry.line_ending):
+            settings = replace(settings, line_ending="\n")  # A board's own is for its RS-232 port.
+        without_error_queue = self._connection.rig.without_error_queue
         with (
             _locked(filelock.FileLock(folder / "lock"), self._id),
             open_instrument(name, settings, dialect.timeout_s, dialect.pause_s) as instrument,
         ):
-            instrument.owes_reply = unanswered.exists()
+            with suppress(FileNotFoundError):
+                instrument.owes_reply = time.time() - unanswered.stat().st_mtime < LATE_REPLY_S
+            instrument.has_error_queue = self._id not in without_error_queue
             unanswered.touch()
             self._in_use = Output(instrument, dialect, self._entry.channel)
             try:
                 yield self._in_use
             finally:
                 self._in_use = None
+                if not instrument.has_error_queue:
+                    without_error_queue.add(self._id)
                 if not instrument.owes_reply:
                     unanswered.unlink()
 

@@ -27,6 +27,8 @@ class Rig:
         self._virtual = virtual
         self._for_model = for_model
         self.safe_states = SafeStates(for_script)
+        self.without_error_queue: set[str] = set()
+        """The instruments that were found to have none, which takes a timeout."""
         # Now, since only the main thread can catch signals, and outputs may be switched from others.
         if any(entry.power or entry.pins or _has_outputs(entry) for entry in self._file.devices.values()):
             self.safe_states.watch()
@@ -56,6 +58,22 @@ class Rig:
             for target in (*self._bench.devices(), *(self._locate(*named) for named in self._entries)):
                 if usb_path in (target.spec.usb_path, target.entry.power and target.entry.power.hub_port):
                     self._check_allowed(target, f"USB socket {usb_path}")
+
+    def other_channels(self, supply: Target) -> list[str]:
+        """The other entries for the same instrument."""
+        names = [
+            name
+            for name, entry in self._entries
+            if name != supply.id
+            and "supply" in entry.capabilities
+            and _places(self._locate(name, entry)) & _places(supply)
+        ]
+        if hidden := self._file.left_out.keys() & names:
+            raise PolicyDenied(
+                f"A raw command could reach {min(hidden)!r}, which {self._file.path} leaves out.",
+                "List it there too, or use set_supply.",
+            )
+        return names
 
     def limits_of(self, supply: str) -> list[tuple[Limits, bool]]:
         """Its own, and those of the devices that it powers; each with whether a person vouched for it."""

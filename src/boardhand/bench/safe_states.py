@@ -41,13 +41,18 @@ class SafeStates:
 
     def switch(self, output: Hashable, on: bool, safe: SafeState, set_to: Callable[[bool], object]) -> None:
         """Call `set_to(on)`. An unsafe switch counts from its start, and a safe one once it is confirmed."""
-        is_safe = safe == "keep" or on == (safe == "on")
-        if self._for_script and not is_safe:
+        is_unsafe = self.foresee(output, on, safe, set_to)
+        set_to(on)
+        if not is_unsafe:
+            self.forget(output)
+
+    def foresee(self, output: Hashable, on: bool, safe: SafeState, set_to: Callable[[bool], object]) -> bool:
+        """Note that the output is about to be switched, and say whether that leaves its safe state."""
+        is_unsafe = safe != "keep" and on != (safe == "on")
+        if self._for_script and is_unsafe:
             self.watch()
             self._undo.setdefault(output, partial(set_to, not on))
-        set_to(on)
-        if is_safe:
-            self.forget(output)
+        return is_unsafe
 
     def forget(self, output: Hashable) -> None:
         self._undo.pop(output, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Real
 
@@ -11,13 +11,8 @@ from boardhand.bench.bootloader import Approve, Consent
 from boardhand.bench.connection import Connection
 from boardhand.bench.instrument import Meter
 from boardhand.drivers.scpi_dialect import UNITS, Output, Setting
-from boardhand.errors import (
-    Disconnected,
-    InvalidArguments,
-    PolicyDenied,
-    Timeout,
-    Unsupported,
-)
+from boardhand.drivers.scpi_effects import Effects, effects_of
+from boardhand.errors import Disconnected, InvalidArguments, PolicyDenied, Timeout, Unsupported
 
 
 @dataclass(frozen=True)
@@ -38,10 +33,10 @@ class Supply(Meter):
     ) -> SupplyState:
         if output not in (None, True, False):
             raise InvalidArguments(f"`output` is true or false, not {output!r}.", "Correct it.")
-        asked: dict[Setting, float | None] = {"amps": amps, "volts": volts}
-        wanted = {setting: _checked(setting, value) for setting, value in asked.items() if value is not None}
         if output is not None and not output:  # First, as it is allowed whatever else is refused.
             self.switch(False)
+        asked: dict[Setting, float | None] = {"amps": amps, "volts": volts}
+        wanted = {setting: _checked(setting, value) for setting, value in asked.items() if value is not None}
         for setting, value in wanted.items():
             self._check_limit(setting, value, f"{value:g} {UNITS[setting]} was asked of {self._id}")
         self._allow(wanted, bool(output), approve)
@@ -66,8 +61,56 @@ class Supply(Meter):
 
     def switch(self, on: bool) -> None:
         self._connection.rig.check_wires(self._id)
-        title = f"The output of {self._id}"
-        self._connection.rig.safe_states.switch(title, on, self._entry.safe_state, self._switch)
+        self._connection.rig.safe_states.switch(self._title, on, self._entry.safe_state, self._switch)
+
+    @property
+    def _title(self) -> str:
+        return f"The output of {self._id}"
+
+    @property
+    def _has_limits(self) -> bool:
+        return any(self._limit(setting) < math.inf for setting in UNITS)
+
+    def _send_change(self, command: str, approve: Approve | None) -> str:
+        """A raw command can reach any channel, so it must suit every entry for this instrument."""
+        rig, effects = self._connection.rig, effects_of(command)
+        others = [Supply(rig.peer(name)._connection) for name in rig.other_channels(self._connection.target)]
+        supplies = [self, *others]
+        for supply in supplies:
+            rig.check_wires(supply._id)
+        limited = [supply for supply in supplies if supply._has_limits]
+        if self._connection.for_model or (limited and effects.unknown):
+            self._ask_about(command, approve)
+        for supply in limited:
+            supply._check_spelling(effects)
+        with self._output() as own, ExitStack() as afterwards:
+            for supply in supplies:
+                channel = Output(own.instrument, supply._dialect, supply._entry.channel)
+                if effects.unknown or effects.switches_on:
+                    supply._prepare_for(effects, channel)
+                afterwards.enter_context(supply._limits_enforced(channel))
+            return own.send(command)
+
+    def _check_spelling(self, effects: Effects) -> None:
+        for setting, value in effects.settings:
+            asked = f"{value:g} {UNITS[setting]}" if value < math.inf else "The maximum"
+            self._check_limit(setting, value, f"{asked} was asked of {self._id}")
+        if effects.unknown and len(effects.commands) > 1:
+            raise PolicyDenied(
+                f"{effects.unknown[0]!r} cannot be checked against the limits of {self._id} beforehand.",
+                "Send it alone, with the output off.",
+            )
+
+    def _prepare_for(self, effects: Effects, channel: Output) -> None:
+        """Before a raw command that may switch the output on, or set it to anything."""
+        if not channel.is_on():
+            self._check_settings(channel, "was sent nothing")
+            self._connection.rig.safe_states.foresee(self._title, True, self._entry.safe_state, self._switch)
+        elif effects.unknown and self._has_limits:
+            raise PolicyDenied(
+                f"{effects.unknown[0]!r} cannot be checked against the limits of {self._id}, which is on.",
+                "Switch the output off first, or use set_supply.",
+            )
 
     def _switch(self, on: bool) -> None:
         with self._output() as channel:
@@ -128,7 +171,7 @@ class Supply(Meter):
             self._cut_if_past_limits(channel)
 
     def _cut_if_past_limits(self, channel: Output) -> None:
-        if self._connection.rig.limits_of(self._id) and channel.is_on():
+        if self._has_limits and channel.is_on():
             try:
                 self._check_settings(channel, "was switched off")
             except PolicyDenied:

@@ -29,6 +29,7 @@ from boardhand.line import LineSettings
 MAX_COMMAND_CHARS = 1000
 MAX_REPLY_BYTES = 1 << 20
 MAX_QUEUED_ERRORS = 64
+MAX_LATE_LINES = 10_000
 _OUT_OF_RANGE = 9.9e37
 """SCPI's way to say infinity, and a little more its way to say not-a-number."""
 
@@ -40,13 +41,8 @@ _PLAIN_QUERY = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_IDENTITY = re.compile(r"[^,]*[A-Za-z]{2}[^,]*(,[^,]*){3,}")
 _NO_ERROR = re.compile(r"[+-]?0+\b|\W*no errors?\b", re.IGNORECASE)
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) ?(?:[VAW](?:DC)?)?")
-
-
-class InstrumentRefused(InvalidArguments):
-    """The instrument queued an error."""
 
 
 def is_plain_query(command: str) -> bool:
@@ -91,6 +87,7 @@ class Instrument:
         self._identity: str | None = None
         self.owes_reply = False
         """A query went unanswered, here or on an earlier connection, and its reply may still come."""
+        self.has_error_queue = True
 
     def write(self, command: str) -> None:
         cancel.checkpoint()
@@ -120,29 +117,36 @@ class Instrument:
         return "\n".join(replies)
 
     def errors(self, query: str) -> list[str]:
-        """Empty the error queue."""
+        """Empty the error queue. An instrument that ignores `query` has none."""
+        if not (query and self.has_error_queue):
+            return []
+        if self.owes_reply:  # First, so that a timeout below is this query's own.
+            self._catch_up()
         errors: list[str] = []
-        while query and len(errors) < MAX_QUEUED_ERRORS and not _NO_ERROR.match(reply := self.query(query)):
-            errors.append(reply[:200])
+        try:
+            while len(errors) < MAX_QUEUED_ERRORS and not _NO_ERROR.match(reply := self.query(query)):
+                errors.append(reply[:200])
+        except Timeout:
+            if errors or self._catch_up():  # It has one, and is only slow.
+                raise
+            self.has_error_queue = False
         return errors
 
-    def check(self, query: str, command: str) -> None:
-        if errors := self.errors(query):
-            raise InstrumentRefused(
-                f"The instrument refused {command!r}, saying {'; '.join(errors[:3])!r}.",
-                "Check the command and the value against its programming manual.",
-            )
+    def _catch_up(self) -> bool:
+        """Drop late replies, and say if there were any.
 
-    def _catch_up(self) -> None:
-        """Drop late replies. Replies keep their order, so all before the answer to `*IDN?` are late."""
+        Replies keep their order. `*IDN?` is asked twice, and all before its two like answers are late.
+        """
         self.write("*IDN?")
-        reply = self._read("*IDN?")
-        with suppress(Timeout):  # An identity of another form is known by the silence after it.
-            for _ in range(MAX_QUEUED_ERRORS):
-                if _IDENTITY.fullmatch(reply[:300]):
-                    break
-                reply = self._read("*IDN?")
-        self._identity = reply
+        first = previous = self._read("*IDN?")
+        self.write("*IDN?")
+        for _ in range(MAX_LATE_LINES):
+            reply = self._read("*IDN?")
+            if reply == previous and re.search("[A-Za-z]{3}", reply):
+                self._identity, self.owes_reply = reply, False
+                return first != reply
+            previous = reply
+        raise VerifyFailed(f"{self._name} does not stop sending.", "Check its `board` and `port`.")
 
     def _read(self, command: str) -> str:
         cancel.checkpoint()
@@ -223,7 +227,8 @@ def _translated(name: str, command: str = "") -> Iterator[None]:
         ):
             raise Timeout(
                 f"{name} did not answer {command!r} in time.",
-                "An instrument is silent on a query that it does not know; SYST:ERR? tells.",
+                "An instrument is silent on a query that it does not know. If it is only slow, raise "
+                "`timeout_s` in its `options`.",
             ) from None
         if getattr(error, "errno", None) == errno.EACCES:
             raise PermissionDenied(

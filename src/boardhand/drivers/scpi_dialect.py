@@ -7,7 +7,7 @@ from pydantic import Field
 
 from boardhand.catalog.strict import StrictModel
 from boardhand.drivers.scpi import Instrument, number_in
-from boardhand.errors import VerifyFailed
+from boardhand.errors import InvalidArguments, VerifyFailed
 
 Setting = Literal["volts", "amps"]
 UNITS: dict[Setting, str] = {"volts": "V", "amps": "A"}
@@ -55,7 +55,8 @@ class Output:
         return number_in(self._query(getattr(self._dialect, f"get_{setting}")))
 
     def set(self, setting: Setting, value: float) -> None:
-        self._command(getattr(self._dialect, f"set_{setting}"), f"{abs(value):.6f}".rstrip("0").rstrip("."))
+        digits = f"{abs(value):.6f}".rstrip("0").rstrip(".")
+        self.send(self._spelled(getattr(self._dialect, f"set_{setting}"), digits))
         actual, unit = self.get(setting), UNITS[setting]
         if not math.isclose(actual, value, abs_tol=self._dialect.resolution):
             raise VerifyFailed(
@@ -73,7 +74,7 @@ class Output:
             raise VerifyFailed(f"{reply[:80]!r} is not a status word.", "Check its `board`.") from None
 
     def switch_on(self) -> None:
-        self._command(self._dialect.set_output, "ON")
+        self.send(self._spelled(self._dialect.set_output, "ON"))
         if not self.is_on():
             raise VerifyFailed("The output did not come on.", "Check whether a protection has tripped.")
 
@@ -83,11 +84,16 @@ class Output:
         if self.is_on():
             raise VerifyFailed("The output is still on.", "Switch it off on the supply itself.")
 
-    def _command(self, template: str, value: str) -> None:
-        command = self._spelled(template, value)
+    def send(self, commands: str) -> str:
+        """Returns the replies, if any, once the error queue shows that nothing was refused."""
         self.instrument.errors(self._dialect.next_error)  # Older errors are not this command's.
-        self.instrument.write(command)
-        self.instrument.check(self._dialect.next_error, command)
+        reply = self.instrument.send(commands)
+        if errors := self.instrument.errors(self._dialect.next_error):
+            raise InvalidArguments(
+                f"The instrument refused {commands!r}, saying {'; '.join(errors[:3])!r}.",
+                "Check the command and the value against its programming manual.",
+            )
+        return reply
 
     def _query(self, template: str) -> str:
         return self.instrument.query(self._spelled(template))

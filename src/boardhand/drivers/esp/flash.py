@@ -5,6 +5,7 @@ import itertools
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from boardhand.drivers.esp.chip import THREE_BYTE_ADDRESSES
@@ -45,6 +46,10 @@ def _is_uniform(data: bytes) -> bool:
 class Flash:
     def __init__(self, link: Link) -> None:
         self._link = link
+        self.sent: list[Write] = []
+        """Each run of plain data or of blanks that had a command of its own."""
+        self.overlong: list[Write] = []
+        """Those of them that the stub took to be longer."""
 
     def glimpse(self, address: int) -> bytes:
         """A few bytes by the ROM, unchecked: only for content that proves itself."""
@@ -119,10 +124,14 @@ class Flash:
             self._write_encrypted(write, progress)
             return
         for address, data, is_blank in _runs(write):
+            self.sent.append(Write(write.name, address, data))
             if is_blank:
                 self._erase(address, len(data), progress)
-            else:
-                self._link.run(_Transfer(self._link, address, data, progress).send)
+                continue
+            transfer = _Transfer(self._link, address, data, progress)
+            self._link.run(transfer.send)
+            if transfer.stub_wanted_more:
+                self.overlong.append(self.sent[-1])
 
     def _write_encrypted(self, write: Write, progress: Progress) -> None:
         self._link.run(_Transfer(self._link, write.address, write.data, progress, encrypted=True).send)
@@ -179,6 +188,7 @@ class _Transfer:
         self._proven = 0
         self._likely_written = 0
         self._reported = 0
+        self.stub_wanted_more = False
 
     def send(self, loader: Loader) -> None:
         self._skip_what_arrived(loader)
@@ -215,7 +225,14 @@ class _Transfer:
             timeout_s = _BASE_TIMEOUT_S + size * _WRITE_TIMEOUT_S_PER_BYTE
             yield size
         finish = loader.flash_finish if self._encrypted else loader.flash_defl_finish
-        finish(reboot=False, timeout=timeout_s)
+        with suppress(FatalError):  # It refuses a damaged request with the same status as an early one.
+            finish(reboot=False, timeout=timeout_s)
+            return
+        try:
+            finish(reboot=False, timeout=timeout_s)
+        except FatalError:
+            self.stub_wanted_more = True
+            raise
 
     def _send_to_rom(self, loader: Loader, address: int, data: bytes) -> Iterator[int]:
         """The ROM is not told of the end, at which it would start the firmware."""

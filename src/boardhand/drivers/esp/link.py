@@ -54,6 +54,7 @@ class Link:
         self._raised_in: Literal["rom", "stub"] | None = None
         """Where the rate was raised. Once the stub runs, the ROM's part in it is proven."""
         self._faults = 0
+        self.has_failed = False
 
     def run(self, step: Callable[[Loader], T], *, needs_stub: bool = True) -> T:
         self._faults = 0
@@ -75,6 +76,7 @@ class Link:
 
     def _count(self, fault: Exception) -> None:
         self._takes_shortcuts = False
+        self.has_failed = True
         self._faults += 1
         if self._faults >= _MAX_FAULTS:
             raise FlashFailed(

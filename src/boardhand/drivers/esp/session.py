@@ -4,20 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from boardhand import cancel
-from boardhand.catalog.strict import StrictModel, explain
+from boardhand.catalog.strict import StrictModel
+from boardhand.drivers.esp import strays
 from boardhand.drivers.esp.chip import Chip, identify
-from boardhand.drivers.esp.flash import BLOCK_SIZE, Flash
+from boardhand.drivers.esp.flash import BLANK, BLOCK_SIZE, Flash
 from boardhand.drivers.esp.layout import lay_out
 from boardhand.drivers.esp.leaving import start_firmware
 from boardhand.drivers.esp.link import Link
 from boardhand.drivers.esp.port import ROM_BAUD
 from boardhand.drivers.esp.speed import BAUDS
 from boardhand.drivers.esp.table import Table, read_table
+from boardhand.drivers.options import read_options
 from boardhand.drivers.protocols import Layout, Region, Wiring, Write
-from boardhand.errors import ImageMismatch, InvalidArguments, Unsupported
+from boardhand.drivers.strays import lost_sectors
+from boardhand.errors import ImageMismatch, Unsupported
 from boardhand.images.esp import SECTOR_SIZE
 from boardhand.images.model import Firmware
 
@@ -39,16 +42,12 @@ class EspSession:
     block_size = BLOCK_SIZE
 
     def __init__(self, wiring: Wiring) -> None:
-        try:
-            options = Options.model_validate(wiring.options)
-        except ValidationError as error:
-            raise InvalidArguments(
-                f"ESP options: {explain(error, Options)}", "Correct the bench file."
-            ) from None
+        options = read_options(Options, wiring)
         self._wiring = wiring
         self._link = Link(wiring, options.flash_baud)
         self._link.flash_size = options.flash_size
         self._flash = Flash(self._link)
+        self._laid_out: Sequence[Write] = ()
         try:
             self._chip = self._identify()
         except cancel.Cancelled:
@@ -82,7 +81,10 @@ class EspSession:
     def lay_out(self, firmware: Firmware) -> Layout:
         if self._chip.security.secure_download:
             raise ImageMismatch(*_SECURE_DOWNLOAD)
-        return lay_out(firmware, self._chip, self._table, self._flash)
+        layout = lay_out(firmware, self._chip, self._table, self._flash)
+        self._laid_out = layout.writes
+        self._check_not_wiped()
+        return layout
 
     def sector(self, address: int) -> range:
         start = address - address % SECTOR_SIZE
@@ -91,16 +93,25 @@ class EspSession:
     def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
         if self._chip.security.secure_download:
             raise Unsupported(*_SECURE_DOWNLOAD)
-        return self._flash.read(address, size, progress)
+        data = self._flash.read(address, size, progress)
+        self._check_not_wiped()
+        return data
 
     def holds(self, address: int, data: bytes) -> bool:
         return self._flash.holds(address, data)
 
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
+        flash = self._flash
+        # Only a failed verification leads to a second write, and so to anything that was sent before.
+        hit = strays.overwritten(flash.sent, flash.holds, self.info.flash)
         if self._table is None or any(write.address < self._table.end for write in writes):
             del self._table
         for write in writes:
-            self._flash.write(write, progress)
+            flash.write(write, progress)
+            while flash.overlong:
+                hit |= strays.erased_behind(flash.overlong.pop().end, flash.holds, self.info.flash)
+        self._mend(hit)
+        self._check_not_wiped()
 
     def start(self) -> None:
         start_firmware(self._wiring, self._link, self._chip.name)
@@ -108,3 +119,21 @@ class EspSession:
     def close(self) -> None:
         if self._link.loader is not None:  # Else no rate worked, and that is not the adapter's fault.
             self._link.speed.remember()
+
+    def _mend(self, sectors: set[int]) -> None:
+        known = [*self._flash.sent, *self._laid_out]
+        lost = []
+        for sector in sorted(sectors):
+            content = strays.content_of(sector, known)
+            if content and not self.holds(sector, content):
+                self._flash.write(Write("a damaged sector", sector, content), lambda _: None)
+            if not (content and self.holds(sector, content)):
+                lost.append(self.sector(sector))
+        if lost:
+            raise lost_sectors(lost)
+
+    def _check_not_wiped(self) -> None:
+        """One flipped bit turns the stub's read, or its erase of a region, into an erase of the chip."""
+        table = vars(self).get("_table")
+        if self._link.has_failed and table and self.holds(table.address, BLANK * SECTOR_SIZE):
+            raise lost_sectors([self.info.flash])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from operator import ne
 
 from boardhand import cancel
 from boardhand.drivers.protocols import ChipInfo, Layout, Region, Wiring, Write
@@ -11,8 +10,9 @@ from boardhand.drivers.stk500 import sketch
 from boardhand.drivers.stk500.chips import Chip
 from boardhand.drivers.stk500.v1 import Version1
 from boardhand.drivers.stk500.v2 import Version2
+from boardhand.drivers.strays import lost_sectors
 from boardhand.drivers.uart import LinkLost
-from boardhand.errors import ImageMismatch, VerifyFailed
+from boardhand.errors import FlashFailed, ImageMismatch, VerifyFailed
 from boardhand.images.model import Firmware
 
 Link = Version1 | Version2
@@ -31,12 +31,14 @@ class Stk500Session:
         self._link = link
         self._chip = chip
         self._reconnect = reconnect
-        self._laid_out: dict[int, bytes] = {}
-        self._written: set[int] = set()
+        self._laid_out: Sequence[Write] = ()
+        self._written: dict[int, bytes] = {}
+        self._known: dict[int, int] = {}
+        """Each byte as we wrote it, or as it was before the first write, for mending what STK500v1 spoils."""
         self._seen: dict[int, bytes] = {}
         """Pages as they were read since the last write, where a checksum vouches for them."""
-        readback = ReadBack(self._read_block, _LONGEST_READ, link.checksummed)
-        self.read, self.holds = readback.read, readback.holds
+        self._readback = ReadBack(self._read_block, _LONGEST_READ, checksummed=True)
+        self.holds = self._readback.holds
 
     def regions(self) -> Sequence[Region]:
         return ()
@@ -44,29 +46,38 @@ class Stk500Session:
     def lay_out(self, firmware: Firmware) -> Layout:
         layout = sketch.lay_out(firmware, self._chip, self.info.flash)
         self._spare_larger_bootloader(max(write.end for write in layout.writes))
-        self._laid_out = self._pages(layout.writes)
+        self._laid_out = layout.writes
         return layout
 
     def sector(self, address: int) -> range:
         start = address - address % self._chip.page_size
         return range(start, start + self._chip.page_size)
 
+    def read(self, address: int, size: int, progress: Callable[[int], None]) -> bytes:
+        """Without a checksum even blank flash is read twice: the first read may have been of another page."""
+        data = self._readback.read(address, size, progress)
+        if not (self._link.checksummed or self.holds(address, data)):
+            raise FlashFailed(
+                f"Two reads of the flash at {address:#x} differ.", "The line is noisy: try another cable."
+            )
+        return data
+
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
         pages = self._pages(writes)
         if self._link.erases_from_zero:
             self._write_from_zero(pages, progress)
             return
-        astray = [
-            address for address in self._written & pages.keys() if self._is_unlike(address, pages[address])
-        ]
-        self._written |= pages.keys()
+        hit = self._find_copies({at: page for at, page in self._written.items() if at in pages})
+        for write in self._laid_out if hit else ():
+            self._known.update(enumerate(write.data, write.address))
+        lost = [page for page in hit if not self._is_known(page)]
+        self._written |= pages
+        for address, page in pages.items():
+            self._known.update(enumerate(page, address))
         self._program(pages, {}, progress)
-        if astray:
-            raise VerifyFailed(
-                f"The page for {min(astray):#x} had to be sent again. STK500v1 has no checksum, so the first "
-                "copy may have overwritten another page.",
-                "The line is noisy: try another cable, and flash again.",
-            )
+        lost += [page for page in hit if not self._put_back(page)]
+        if lost:
+            raise lost_sectors(set(lost))
 
     def start(self) -> None:
         with suppress(LinkLost):  # Left alone, every bootloader starts the sketch.
@@ -93,13 +104,30 @@ class Stk500Session:
             for offset in range(-write.address % size, len(write.data) - size + 1, size)
         }
 
-    def _is_unlike(self, address: int, page: bytes) -> bool:
-        """Damage to the data changes a byte; damage to the address leaves the page as it was."""
-        return sum(map(ne, self._read_block(address, len(page)), page)) > 1
+    def _find_copies(self, missed: dict[int, bytes]) -> list[range]:
+        """Where pages went that did not arrive. An address inside a page rotates the data."""
+        size = self._chip.page_size
+        return [
+            self.sector(address)
+            for address in (self.info.flash[::size] if missed else ())
+            for content in [self._read_block(address, size)]
+            if any(content in page * 2 for at, page in missed.items() if at != address)
+        ]
+
+    def _is_known(self, page: range) -> bool:
+        return all(address in self._known for address in page)
+
+    def _put_back(self, page: range) -> bool:
+        """As much of it as is known. True if that is all of it, and the chip now holds it."""
+        content = bytes(self._known.get(address, 0xFF) for address in page)
+        if self._link.read(page.start, len(page)) != content:
+            self._link.program(page.start, content)
+        return self._is_known(page) and self._link.read(page.start, len(page)) == content
 
     def _write_from_zero(self, pages: dict[int, bytes], progress: Callable[[int], None]) -> None:
+        laid_out = self._pages(self._laid_out)
         carried = {
-            address: self._laid_out.get(address) or self._read_block(address, self._chip.page_size)
+            address: laid_out.get(address) or self._read_block(address, self._chip.page_size)
             for address in range(0, max(pages, default=0), self._chip.page_size)
             if address not in pages
         }
@@ -112,8 +140,26 @@ class Stk500Session:
                 )
 
     def _read_block(self, address: int, size: int) -> bytes:
+        with suppress(LinkLost):
+            return self._read_once(address, size)
+        self._link = self._reconnect()
+        # READ_PAGE is one bit from PROG_PAGE, at which Optiboot erases the page and waits for its data.
+        page = self.sector(address)
+        is_exposed = not self._link.checksummed and page.start in self.info.flash
+        if (
+            is_exposed
+            and not self._link.read(page.start, len(page)).strip(b"\xff")
+            and not self._put_back(page)
+        ):
+            raise lost_sectors([page])
+        return self._read_once(address, size)
+
+    def _read_once(self, address: int, size: int) -> bytes:
         if not self._link.checksummed:
-            return self._link.read(address, size)
+            data = self._link.read(address, size)
+            if not self._written:
+                self._known.update(enumerate(data, address))
+            return data
         page = self.sector(address)
         if page.start not in self._seen:
             self._seen[page.start] = self._link.read(page.start, len(page))

@@ -1,0 +1,23 @@
+"""Flash outside the plan that a damaged command has changed, where the protocol cannot prevent that."""
+
+from collections.abc import Iterable
+
+from boardhand.errors import VerifyFailed
+
+_MOST_NAMED = 4
+
+
+def lost_sectors(sectors: Iterable[range]) -> VerifyFailed:
+    """For sectors whose old content is not known, so that it cannot be put back."""
+    spans: list[range] = []
+    for sector in sorted(sectors, key=lambda sector: sector.start):
+        if spans and spans[-1].stop == sector.start:
+            sector = range(spans.pop().start, sector.stop)
+        spans.append(sector)
+    places = ", ".join(f"{span.start:#x}-{span.stop:#x}" for span in spans[:_MOST_NAMED])
+    return VerifyFailed(
+        "A command without a checksum seems to have been damaged on its way. "
+        f"What the flash held at {places}{' and elsewhere' * (len(spans) > _MOST_NAMED)} may be lost.",
+        "The line is noisy: try another cable. Then flash the whole firmware again, or restore a backup.",
+        {"damaged": [{"address": hex(span.start), "size": len(span)} for span in spans]},
+    )

@@ -1,6 +1,7 @@
 """USB Device Firmware Upgrade 1.1: its requests and its state machine."""
 
 import struct
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -75,12 +76,19 @@ class Dfu:
 
     def make_idle(self) -> None:
         """From wherever an earlier program left it."""
+        if self.is_dfuse:
+            with suppress(UsbStall):  # Asking for the status would carry out a leave that it had begun.
+                state = self._usb.control_in(_CLASS_IN, Request.GETSTATE, 0, self._interface, 1, _TRANSFER_S)
+                if state == bytes([State.MANIFEST_SYNC]):
+                    self.abort()
         for _ in range(3):
-            state = self.settle().state
-            if state == State.IDLE:
+            status = self.settle()
+            if status.state == State.IDLE:
                 return
-            self._send(Request.CLRSTATUS if state == State.ERROR else Request.ABORT)
-        raise FlashFailed(f"The bootloader is stuck in DFU state {state}.", "Reset the board into DFU mode.")
+            self._send(Request.CLRSTATUS if status.state == State.ERROR else Request.ABORT)
+        raise FlashFailed(
+            f"The bootloader is stuck in DFU state {status.state}.", "Reset the board into DFU mode."
+        )
 
     def abort(self) -> None:
         self._send(Request.ABORT)

@@ -107,7 +107,13 @@ class UsartLink:
         else:
             raise Refused(f"to erase at {sector.start:#x}, which its erase command cannot name")
         timeout_s = _SECTOR_ERASE_S if len(sector) > 16 * KIB else 2 * _ANSWER_S
-        self._run(command, f"to erase at {sector.start:#x}", _summed(pages), timeout_s=timeout_s)
+        try:
+            self._run(command, f"to erase at {sector.start:#x}", _summed(pages), timeout_s=timeout_s)
+        except LinkLost:
+            # A list that lost a zero still has a sound checksum, and so has it with two SYNCs for its end.
+            self._uart.port.write(SYNC + bytes(_LONGEST_FRAME))
+            cancel.sleep(_SYNC_WAITS_S[0])
+            raise
 
     def program(self, address: int, data: bytes) -> None:
         frames = _summed(address.to_bytes(4)), _summed(bytes([len(data) - 1]) + data)

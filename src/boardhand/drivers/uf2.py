@@ -2,6 +2,8 @@
 
 import re
 import struct
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -43,6 +45,7 @@ _CHIPS = {
 }
 _SOFTDEVICE_ENDS = {"6": 0x26000, "7": 0x27000}
 _RAM = range(0x20000000, 0x20040001)
+_UNFINISHED = "unfinished_copy"
 _COUNTED_BUT_NOT_WRITTEN = Segment(0, bytes(PAGE_BYTES))
 
 
@@ -106,7 +109,7 @@ class _Session(DriveSession):
 
     def write(self, writes: Sequence[Write], progress: Callable[[int], None]) -> None:
         if writes:
-            self._copy_and_restart(self._whole_sectors(writes))
+            self._copy_and_restart(writes)
             progress(sum(len(write.data) for write in writes))
 
     def start(self) -> None:
@@ -114,20 +117,35 @@ class _Session(DriveSession):
             self._copy_and_restart([])
             await_return(self._wiring)
 
-    def _copy_and_restart(self, segments: list[Segment]) -> None:
+    def _copy_and_restart(self, writes: Sequence[Write]) -> None:
         """The drive may vanish under the last block, so that one carries nothing and goes by itself.
 
         A drive that vanishes any sooner is then plainly a failure.
         """
-        blocks = encode_uf2([_COUNTED_BUT_NOT_WRITTEN, *segments], self._chip.family)
-        if segments:
-            self._drive.write_file("FIRMWARE.UF2", blocks[BLOCK_SIZE:])
+        segments = self._whole_sectors(writes)
+        file = encode_uf2([_COUNTED_BUT_NOT_WRITTEN, *segments], self._chip.family)
+        last, *blocks = (file[at : at + BLOCK_SIZE] for at in range(0, len(file), BLOCK_SIZE))
+        if blocks:
+            self._note_copy(file)
+            self._drive.write_file("FIRMWARE.UF2", b"".join(_neighbours_first(blocks, segments, writes)))
         if self._has_left():
             raise Disconnected("The drive went away before the end of the file.", "Flash again.")
         self._wiring.booting()
         with suppress(Disconnected):
-            self._drive.write_file("RESTART.UF2", blocks[:BLOCK_SIZE])
+            self._drive.write_file("RESTART.UF2", last)
         self._await_restart()
+        self._wiring.notes.pop(_UNFINISHED, None)
+
+    def _note_copy(self, file: bytes) -> None:
+        """A SAMD51 erases a sector only once until it restarts, so two files would be mixed."""
+        notes, checksum = self._wiring.notes, zlib.crc32(file)
+        if notes.pop(_UNFINISHED, checksum) != checksum and self.was_waiting:
+            raise FlashFailed(
+                "Nothing was written, as the bootloader may still be in the middle of an earlier file.",
+                f"Replug the board. {BY_HAND}",
+            )
+        if self._chip.name == "samd51":
+            notes[_UNFINISHED] = checksum
 
     def _place(self, part: Part) -> Sequence[Segment]:
         image, families = part.image, families_of(part.image)
@@ -156,6 +174,20 @@ class _Session(DriveSession):
                 f"which ends at {self._app_start:#x}.",
                 "Build it for this board's SoftDevice version.",
             )
+
+
+def _neighbours_first(blocks: list[bytes], sectors: list[Segment], writes: Sequence[Write]) -> list[bytes]:
+    """A SAMD51 itself puts back the pages that it was sent unchanged before it had to erase their sector.
+
+    So what shares a sector with the image outlives a copy that is cut short.
+    """
+    image_bytes: Counter[int] = Counter()
+    for write in writes:
+        for page in range(write.address - write.address % PAGE_BYTES, write.end, PAGE_BYTES):
+            image_bytes[page] += min(write.end, page + PAGE_BYTES) - max(write.address, page)
+    pages = [page for sector in sectors for page in range(sector.address, sector.end, PAGE_BYTES)]
+    by_page = dict(zip(pages, blocks, strict=True))
+    return [by_page[page] for page in sorted(pages, key=image_bytes.__getitem__)]
 
 
 def _field(about: str, name: str) -> str:

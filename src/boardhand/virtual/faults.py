@@ -96,7 +96,8 @@ class Faults:
     ) -> None:
         """Strike, or call `fault`, just before an exchange: 0 is the next one.
 
-        `position` picks the byte, from 0 (first) to 1 (last). Silence lasts `for_s`, or until `clear`.
+        `position` picks the byte, from 0 (first) to 1 (last), or how much of a file arrives first.
+        Silence lasts `for_s`, or until `clear`.
         """
         known = fault if callable(fault) else Fault(fault)
         self._planned[self.exchanges + exchange] = _Planned(known, position, for_s)
@@ -118,6 +119,13 @@ class Faults:
         if planned is not None:
             self._strike(planned, over_usb)
         return self._damaged(sent, _SENT)
+
+    def bytes_before_strike(self, size: int) -> int:
+        """How much of a file reaches the drive before a fault in the next exchange stops it."""
+        planned = self._planned.get(self.exchanges)
+        if planned is None or self.silent or planned.fault in _SENT | _REPLY:
+            return 0
+        return min(int(planned.position * size), size - 1)
 
     def reply(self, data: bytes) -> bytes:
         """What the board says, as the host gets it."""
@@ -218,4 +226,6 @@ class FaultyDrive(_Handle):
         return None if data is None else self._faults.reply(data)
 
     def write_file(self, name: str, data: bytes) -> None:
+        if early := self._faults.bytes_before_strike(len(data)) if self._is_alive() else 0:
+            self._drive.write_file(name, data[:early])
         self._drive.write_file(name, self._exchange(data))

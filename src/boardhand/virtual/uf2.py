@@ -173,6 +173,7 @@ class VirtualUf2Board(NativeUsbBoard):
         self._total: int | None = None
         self._counted: set[int] = set()
         self._erased: set[int] = set()
+        self._unchanged: set[int] = set()
 
     def read_file(self, name: str) -> bytes | None:
         model = self._model
@@ -205,18 +206,24 @@ class VirtualUf2Board(NativeUsbBoard):
         return True
 
     def _program(self, block: Block) -> None:
-        size = self._model.sector_bytes
-        offset = block.address % size
-        start = block.address - offset
-        sector = bytearray(self.flash.read(start, size))
-        if start not in self._erased and not self._is_nrf:  # Only the nRF keeps the rest of a sector.
-            sector[:] = b"\xff" * size
-        sector[offset : offset + PAGE_BYTES] = block.data
-        if start not in self._erased:
-            self.flash.erase(start, size)
+        """The nRF keeps the rest of a sector. A SAMD keeps the pages that it was sent unchanged."""
+        flash, size = self.flash, self._model.sector_bytes
+        if flash.read(block.address, PAGE_BYTES) == block.data:
+            self._unchanged.add(block.address)
+            return
+        start = block.address - block.address % size
+        kept = {
+            page: flash.read(page, PAGE_BYTES)
+            for page in range(start, start + size, PAGE_BYTES)
+            if page != block.address and (self._is_nrf or page in self._unchanged)
+        }
+        # A SAMD51 erases a sector only once until it restarts.
+        if start not in self._erased or size == PAGE_BYTES or self._is_nrf:
             self._erased.add(start)
-        self.flash.program(block.address, block.data)
-        self.flash.load(start, bytes(sector))
+            flash.erase(start, size)
+            for page, data in kept.items():
+                flash.load(page, data)
+        flash.program(block.address, block.data)
 
     def _block_of(self, address: int, number: int, total: int) -> bytes:
         head = (*_MAGICS[:2], _HAS_FAMILY, address, PAGE_BYTES, number, total, self._model.family)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-usb lint
+.PHONY: demo test test-usb faults bench lint
 
 demo: .venv/has-virtual
 	$(BIN)/boardhand demo
@@ -13,6 +13,14 @@ test: .venv/has-test
 # Debian on x86-64: boots its kernel in QEMU, to try a real USB stack.
 test-usb: .venv/has-test
 	$(BIN)/python -m tests.usb_guest.boot
+
+# Breaks 1,000 flashes for each driver, on virtual boards.
+faults: .venv/has-test
+	$(BIN)/python -m tests.drivers.contract.sweep
+
+# Runs the peers and boardhand side by side. ONLY="flash_esp console" picks some.
+bench: .venv/has-test
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

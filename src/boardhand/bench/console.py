@@ -38,8 +38,8 @@ MODEL_PAGE_JSON_CHARS = 8000
 
 class Console:
     def __init__(self, connection: Connection) -> None:
-        self.on_wait: Callable[[Reading, bool], None] | None = None
-        """Told how each wait ends, also for a boot: what it read, and whether it raises `BootFailed`."""
+        self.on_wait: Callable[[str, Reading, bool], None] | None = None
+        """Told of each wait, also for a boot: its text, what it read, and whether it raises `BootFailed`."""
         self._connection = connection
         self._watches: list[CrashWatch] = []
         self._watches_lock = threading.Lock()
@@ -220,7 +220,7 @@ class Console:
         if ran_on or (diagnosis.verdict is Verdict.SILENT and not (restarted and has_port)):
             diagnosis = replace(diagnosis, verdict=Verdict.UNCHECKED, cause="")
         if self.on_wait:
-            self.on_wait(reading, diagnosis.verdict.failed)
+            self.on_wait(str(matcher or ""), reading, diagnosis.verdict.failed)
         return Boot(diagnosis, reading, restarted, watched_s, awaited=matcher is not None)
 
     def _expect(self, matcher: Matcher, timeout_s: float) -> Reading:
@@ -265,7 +265,7 @@ class Console:
         diagnosis = None if reading.matched else watch.watcher.diagnosis()
         self._watches.append(watch)
         if self.on_wait:
-            self.on_wait(reading, wait.crashed)
+            self.on_wait(str(matcher), reading, wait.crashed)
         if diagnosis is None:
             return reading
         if wait.crashed:

@@ -26,6 +26,7 @@ DUMP_QUIET_S = 0.5
 SECRET_QUIET_S = 0.3
 """And what might have been the start of a secret."""
 MAX_PROMPT_BYTES = 256
+EDGE_BYTES = 4
 LOOK_BACK_BYTES = 16 << 20
 """How much of the past is searched for a crash."""
 
@@ -184,6 +185,8 @@ class CrashWatch:
         self.reported = False
         """The crash lies in what the caller has read. It counts only while the firmware stays down."""
         self._cursor: int | None = None
+        self._tail = self._edge = b""
+        """The last output, and that on both sides of where the caller stopped reading."""
         self._sent = self._heard = b""
 
     @property
@@ -196,10 +199,11 @@ class CrashWatch:
         if self._cursor is None or not 0 <= start - self._cursor <= CHUNK_BYTES:
             self._cursor = min(start, max(stream.port.status().boot, start - LOOK_BACK_BYTES))
             self.watcher, self._sent, self._heard = BootWatcher(), b"", b""
-        self.reported = False
+        self.reported, self._edge = False, b""
         for record in stream.between(self._cursor, min(shown, start)):
             self.take([record])
         self.reported = self.watcher.fatal
+        self._edge = b"" if self.reported else self._tail
         self.watcher.excuse_restarts()
         self.take([])
         for record in stream.between(self._cursor, start):
@@ -214,7 +218,11 @@ class CrashWatch:
                 self._sent, self._heard = record.data if record.kind is Kind.SENT else b"", b""
             else:
                 self._heard += record.data[: 2 * len(self._sent) + MAX_PROMPT_BYTES - len(self._heard)]
+                self._tail = (self._tail + record.data[-EDGE_BYTES:])[-EDGE_BYTES:]
+                self._edge += self._edge and record.data[: 2 * EDGE_BYTES - len(self._edge)]
             self._cursor = record.end
+        if self._edge and self.watcher.fatal:  # It may have matched the start of the crash's first line.
+            self.reported, self._edge = plain_text(self._edge) in self.watcher.diagnosis().cause, b""
         if self.reported and self.watcher.running_again:
             self.watcher.restarted()
         self.reported = self.reported and self.watcher.fatal

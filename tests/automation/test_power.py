@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from boardhand import Bench
 from boardhand.errors import (
     BootFailed,
+    DeviceNotFound,
     FlashFailed,
     InvalidArguments,
     PolicyDenied,
@@ -95,6 +96,31 @@ def test_a_flash_with_no_answer_cycles_the_power_once_if_allowed(
         with pytest.raises(FlashFailed):
             dut.flash(demo_firmware())
     assert supply.commands.count("OUTP OFF") == allowed
+
+
+@pytest.mark.parametrize(
+    ("was_open", "failure"), [(False, None), (True, None), (False, DeviceNotFound), (True, FlashFailed)]
+)
+def test_a_flash_cycles_the_power_once_for_a_board_that_is_off_the_bus(
+    open_bench, psu_entry, supply, chip, monkeypatch, was_open, failure
+):
+    monkeypatch.setattr("boardhand.bench.connection.ENUMERATE_S", 0)
+    monkeypatch.setattr("boardhand.bench.power.RETURN_S", 0.1 if failure is DeviceNotFound else 5)
+    monkeypatch.setattr(chip, "power_cycle", lambda: failure is DeviceNotFound or chip.replug())
+    if failure is FlashFailed:
+        monkeypatch.setattr(chip, "on_data", lambda data: None)
+    entry = DUT.replace("off_s = 0", "off_s = 0, cycle_if_unanswered = true") + 'usb_path = "0-1"'
+    bench = open_bench(psu_entry() + entry, VirtualHost(chip))
+    if was_open:
+        bench.device("dut")
+    chip.unplug()
+    dut = bench.device("dut")
+    if failure:
+        with pytest.raises(failure):
+            dut.flash(demo_firmware())
+    else:
+        assert "cycled once" in dut.flash(demo_firmware(), until="ready").summary()
+    assert supply.commands.count("OUTP OFF") == 1
 
 
 def test_by_a_pin(open_bench):

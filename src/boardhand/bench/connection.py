@@ -101,6 +101,16 @@ class Connection:
     def refresh(self) -> None:
         self.target = self.rescan()
 
+    def find_again(self) -> bool:
+        """Whether it is plugged in, allowing for one that is between bootloader and firmware."""
+        self.refresh()
+        for wait_s in cancel.slices(ENUMERATE_S):
+            if self.target.state != "absent" or not self.target.spec.usb_path:
+                break
+            cancel.sleep(wait_s)
+            self.refresh()
+        return self.target.state != "absent"
+
     def open(self, *, required: bool = True, wait_s: float = 0) -> Port:
         """`wait_s` is how long to queue for a labgrid place."""
         if "scpi" in self.target.board.capabilities:  # Raw bytes would get past its limits.
@@ -168,13 +178,7 @@ class Connection:
     def exclusive(self, purpose: str) -> Iterator[Port]:
         """The device to ourselves, as it is plugged in now."""
         with self.turn(purpose, QUEUE_WAIT_S):
-            self.refresh()
-            if self.target.state == "absent" and self.target.spec.usb_path:
-                for wait_s in cancel.slices(ENUMERATE_S):  # It may be between bootloader and firmware.
-                    cancel.sleep(wait_s)
-                    self.refresh()
-                    if self.target.state != "absent":
-                        break
+            self.find_again()
             port = self.open(required=self.target.flash_spec is None and not self.target.entry.probe)
             with port.lease(purpose, BUSY_WAIT_S):
                 yield port

@@ -11,6 +11,7 @@ from boardhand.bench.console import Console, matcher_for
 from boardhand.bench.results import Boot
 from boardhand.bench.wiring import follow
 from boardhand.catalog.automation import PinMode
+from boardhand.errors import DeviceNotFound
 from boardhand.ports.protocols import Port
 
 if TYPE_CHECKING:
@@ -104,6 +105,22 @@ class Controls(Console):
             port = connection.open(required=False)
             with port.lease("switching its power", BUSY_WAIT_S):
                 yield DevicePower(connection), port
+
+    def _cycle_if_absent(self) -> bool:
+        """Before a flash: a board that has dropped off the bus gets its one power cycle now."""
+        connection, entry = self._connection, self._connection.target.entry
+        allowed = entry.power and entry.power.cycle_if_unanswered
+        if not allowed or entry.flash_port or entry.probe or connection.find_again():
+            return False
+        with self._power() as (power, port):
+            power.cycle(port, approve=None)
+            power.await_port(port)
+        if not connection.find_again():
+            raise DeviceNotFound(
+                f"{connection.target.id} is not plugged in, and a power cycle did not bring it back.",
+                "Check its cable, and its `power` in the bench file.",
+            )
+        return True
 
     def _power_up(
         self, start: Callable[["DevicePower", Port], int | None], until: str | None, timeout_s: float | None

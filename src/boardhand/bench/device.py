@@ -235,10 +235,11 @@ class Device(Controls):
         watch: bool = True,
     ) -> FlashResult:
         connection = self._connection
+        cycled = self._cycle_if_absent()
         # The lease lasts through the boot, so that the verdict is about this flash alone.
         with connection.exclusive("flashing") as port:
             with (
-                BenchWiring(connection, port) as wiring,
+                BenchWiring(connection, port, cycled) as wiring,
                 visit_bootloader(connection, wiring, firmware) as visit,
             ):
                 result = program(visit)

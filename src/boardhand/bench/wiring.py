@@ -17,12 +17,14 @@ from boardhand.timeline.records import Kind
 from boardhand.transports.protocols import Attachment, SerialTransport
 
 RESET_PULSE_S = 0.1
+_CYCLED = "The board did not answer at first, so its power was cycled once."
 
 
 class BenchWiring:
     """Implements `drivers.protocols.Wiring`. `console` must be leased."""
 
-    def __init__(self, connection: Connection, console: Port) -> None:
+    def __init__(self, connection: Connection, console: Port, cycled: bool = False) -> None:
+        """`cycled` says that this operation has had its one power cycle."""
         self._connection = connection
         self._console = console
         self._flash_port = console
@@ -40,7 +42,7 @@ class BenchWiring:
         """The mark that the next boot gets."""
         self.mark: int | None = None
         """The cursor of that mark, once the firmware was started."""
-        self.remarks: list[str] = []
+        self.remarks = [_CYCLED] if cycled else []
         """Sentences for the result."""
 
     def __enter__(self) -> Self:
@@ -109,13 +111,13 @@ class BenchWiring:
         from boardhand.bench.power import DevicePower
 
         power = self._connection.target.entry.power
-        if not (power and power.cycle_if_unanswered):
+        if not (power and power.cycle_if_unanswered) or _CYCLED in self.remarks:
             return False
         self._end_loan()
         switch = DevicePower(self._connection)
         switch.cycle(self._console, approve=None)
         switch.await_port(self._flash_port)
-        self.remarks.append("The board did not answer at first, so its power was cycled once.")
+        self.remarks.append(_CYCLED)
         return True
 
     def booting(self, heard: bytes = b"") -> None:

@@ -1,7 +1,8 @@
 """Find a board, flash it, hear it boot, talk to it and learn why it crashed."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from boardhand import lazy
 
 if TYPE_CHECKING:
     from boardhand.bench import Bench, Device
@@ -9,6 +10,23 @@ if TYPE_CHECKING:
     from boardhand.errors import BoardhandError
     from boardhand.toolkit import DeviceTool, Tool, ToolContext, ToolError, ToolResult, tool
     from boardhand.tools import default_tools
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        {
+            "AsyncBench": "bench.asynchronous",
+            "Bench": "bench",
+            "BoardhandError": "errors",
+            "Device": "bench",
+            "DeviceTool": "toolkit",
+            "Tool": "toolkit",
+            "ToolContext": "toolkit",
+            "ToolError": "toolkit",
+            "ToolResult": "toolkit",
+            "default_tools": "tools",
+            "tool": "toolkit",
+        },
+    )
 
 __all__ = [
     "AsyncBench",
@@ -23,18 +41,3 @@ __all__ = [
     "default_tools",
     "tool",
 ]
-
-_HOMES = {
-    "AsyncBench": "bench.asynchronous",
-    "Bench": "bench",
-    "BoardhandError": "errors",
-    "Device": "bench",
-    "default_tools": "tools",
-}
-
-
-def __getattr__(name: str) -> Any:
-    """Loaded on first use, so that the service and the pytest plugin start without them."""
-    if name not in __all__:
-        raise AttributeError(f"module 'boardhand' has no attribute {name!r}")
-    return getattr(import_module(f"boardhand.{_HOMES.get(name, 'toolkit')}"), name)

@@ -1,19 +1,15 @@
 """Getting into the bootloader and out again, at the right speed, over a link that fails."""
 
-import random
 import subprocess
 import sys
-import threading
 
 import pytest
 
-from boardhand import cancel
 from boardhand.bench import Bench
 from boardhand.catalog.boards import all_boards
 from boardhand.drivers.esp.speed import Speed
-from boardhand.errors import BoardhandError, Disconnected, FlashFailed, ImageMismatch, InvalidArguments
+from boardhand.errors import FlashFailed, ImageMismatch, InvalidArguments
 from boardhand.images.esptool_lib import esptool
-from boardhand.virtual import Fault
 from boardhand.virtual.esp import VirtualEsp32C3
 from boardhand.virtual.esp.loader import Command
 from boardhand.virtual.esp.rom import RomLoader
@@ -241,44 +237,6 @@ def test_a_brown_out_in_mid_write_costs_only_what_had_not_arrived(plug, tmp_path
     board.brown_out_after(350 * KB)
     assert_runs(board, dut.flash(esp_idf_build(tmp_path, app=app), until="ready"), app)
     assert board.flash.programmed_bytes < 520 * KB
-
-
-def test_a_pulled_cable_is_no_success_and_the_next_flash_recovers(plug, build):
-    board, dut = plug()
-    with pytest.raises(Disconnected):
-        dut.flash(build, progress=lambda *_: board.unplug())
-    board.replug()
-    assert_runs(board, dut.flash(build, until="ready"))
-
-
-@pytest.mark.parametrize("exchange", [0, 30, 100])
-def test_a_cancel_is_no_success_and_the_next_flash_recovers(plug, build, exchange):
-    board, dut = plug()
-    stop = threading.Event()
-    board.faults.at(exchange, stop.set)
-    with cancel.cancel_scope(stop), pytest.raises(cancel.Cancelled):
-        dut.flash(build)
-    assert_runs(board, dut.flash(build, until="ready"))
-
-
-DAMAGE = [fault for fault in Fault if fault not in (Fault.UNPLUG, Fault.SILENCE)]
-
-
-@pytest.mark.parametrize("fault", DAMAGE)
-def test_one_fault_is_never_a_false_success(plug, tmp_path, fault):
-    board, dut = plug(firmware=esp_idf_build(tmp_path / "old"))
-    board.flash.load(0x9000, b"settings")
-    chance = random.Random(str(fault))
-    board.faults.at(chance.randrange(10, 70), fault, position=chance.random())
-    build = esp_idf_build(tmp_path / "new", app=APP)
-    try:
-        result = dut.flash(build, until="ready")
-    except BoardhandError:
-        assert fault in (Fault.CORRUPT_SENT, Fault.CORRUPT_REPLY), "only registers lack a checksum"
-        result = dut.flash(build, until="ready")
-    assert board.faults.fired == 1
-    assert_runs(board, result)
-    assert board.flash.read(0x9000, 8) == b"settings"
 
 
 @pytest.mark.parametrize(

@@ -78,16 +78,6 @@ def test_two_at_once_each_come_back_as_themselves():
         assert board.flash.data.startswith(programs[board.usb.serial_number])
 
 
-def test_a_small_edit_rewrites_one_sector(plug):
-    board, program = VirtualPico(), bytearray(pico_program(noise(100_000)))
-    dut = plug(board)
-    dut.flash(bytes(program), until="ready")
-    board.flash.reset_counters()
-    program[50_000] ^= 1
-    assert dut.flash(bytes(program), until="ready").verified
-    assert board.flash.erased_bytes == 4096
-
-
 @both_ways
 @pytest.mark.parametrize(
     "image",

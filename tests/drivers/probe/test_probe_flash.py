@@ -138,23 +138,6 @@ def test_another_stm32_than_the_target_is_refused(board, connect, idcode, line):
     assert board.flash.erased_bytes == 0
 
 
-@pytest.mark.parametrize("fault", [Fault.CORRUPT_SENT, Fault.SILENCE, Fault.RESET, Fault.UNPLUG])
-def test_a_fault_in_mid_write_fails_and_the_next_flash_mends_it(board, connect, fault):
-    dut, image = connect(board), image_for(board)
-
-    def strike_once(done, total, message):
-        if not board.faults.fired:
-            board.faults.at(3, fault)
-
-    with pytest.raises((errors.FlashFailed, errors.Disconnected)):
-        dut.flash(image, progress=strike_once)
-    board.faults.clear()
-    if fault is Fault.UNPLUG:
-        board.replug()
-    assert dut.flash(image, timeout_s=0).verified
-    assert board.flash.data.startswith(image)
-
-
 def test_a_cancel_leaves_half_an_image_stopped_and_the_probe_free(board, connect):
     dut, cancelled = connect(board), threading.Event()
     with pytest.raises(cancel.Cancelled), cancel.cancel_scope(cancelled):

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 import pytest
 
 from boardhand import Bench
-from boardhand.errors import FlashFailed, ImageMismatch, InvalidArguments, VerifyFailed
+from boardhand.errors import FlashFailed, ImageMismatch, InvalidArguments
 from boardhand.line import LineSettings
 from boardhand.virtual.avr import VirtualMega, VirtualUno
 from boardhand.virtual.board import UsbIdentity
-from boardhand.virtual.faults import Fault
 from boardhand.virtual.host import VirtualHost
-from tests.support.faulty_flash import flash_with_fault
 from tests.support.images import cortex_m_binary, elf, esp_app, intel_hex, noise
 
 CH340 = UsbIdentity(0x1A86, 0x7523)
@@ -52,15 +50,12 @@ def connect(tmp_path):
 @pytest.mark.parametrize(
     ("make", "vectors", "chip"),
     [
-        (VirtualUno, 26, "atmega328p"),
         (lambda: VirtualUno(usb=CH340), 26, "atmega328p"),
-        (lambda: VirtualUno(old_bootloader=True), 26, "atmega328p"),
-        (VirtualMega, 57, "atmega2560"),
         (lambda: VirtualMega(usb=CH340), 57, "atmega2560"),
     ],
-    ids=["uno", "uno-clone", "old-nano", "mega", "mega-clone"],
+    ids=["uno", "mega"],
 )
-def test_a_sketch_is_written_and_heard_and_its_page_keeps_the_rest(connect, hex_file, make, vectors, chip):
+def test_a_clone_is_known_by_its_bootloader_s_answer(connect, hex_file, make, vectors, chip):
     board, image, old = make(), sketch(701, vectors), noise(2048, seed=1)
     board.flash.load(0, old)
     with connect(board) as device:
@@ -191,23 +186,3 @@ def test_a_misspelt_option_is_named(connect):
     entry = "board = 'arduino-uno'\noptions = { flash_buad = 57600 }"
     with connect(quick_uno(), entry) as device, pytest.raises(InvalidArguments, match="flash_baud"):
         device.flash(sketch())
-
-
-@pytest.mark.parametrize("fault", [Fault.LOSE_SENT, Fault.CORRUPT_SENT, Fault.CORRUPT_REPLY, Fault.UNPLUG])
-@pytest.mark.parametrize(("make", "vectors"), [(quick_uno, 26), (VirtualMega, 57)], ids=["uno", "mega"])
-def test_a_fault_in_mid_write_spoils_nothing(make, vectors, fault):
-    board, image = make(), sketch(1400, vectors)
-    board.flash.load(0, noise(0x7000, seed=1))
-    wanted = image + board.flash.data[1400:]
-    failure, left = flash_with_fault(board, image, 14, fault, 0.5)
-    assert left == wanted or (failure and left[1400:] == wanted[1400:])
-    assert board.flash.data == wanted
-
-
-def test_a_page_that_went_to_a_damaged_address_is_never_called_a_success(connect):
-    board = quick_uno()
-    hear, loads = board.on_data, iter([b"U\x40\x10 "])
-    board.on_data = lambda data: hear(next(loads, data) if data == b"U\x40\x00 " else data)
-    with connect(board) as device, pytest.raises(VerifyFailed, match="another page"):
-        device.flash(sketch())
-    assert board.flash.read(0x2080, 128) == board.flash.read(0x80, 128) == sketch()[0x80:0x100]

@@ -19,11 +19,9 @@ from boardhand.errors import (
     Unsupported,
     VerifyFailed,
 )
-from boardhand.virtual.faults import Fault
 from boardhand.virtual.host import VirtualHost
 from boardhand.virtual.serve import serve
 from boardhand.virtual.stm32 import VirtualStm32
-from tests.support.faulty_flash import flash_with_fault
 from tests.support.images import cortex_m_binary, dfuse, esp_app, intel_hex, noise
 from tests.support.needs import need_program
 
@@ -48,19 +46,12 @@ def filled(board):
     return bytes(board.flash.data)
 
 
-@pytest.mark.parametrize(
-    ("interface", "chip"), [("uart", "stm32f103"), ("uart", "stm32f401"), ("dfu", "stm32f401")]
-)
-def test_flash_and_reflash_without_a_button_or_a_bench_entry(connect, interface, chip):
-    board = VirtualStm32(interface, chip=chip, needs_parity=True)
+def test_the_uart_is_spoken_with_even_parity_and_the_extended_erase(connect):
+    board = VirtualStm32(chip="stm32f401", needs_parity=True)
     old = filled(board)
     with connect(board, "") as device:
-        for image in (IMAGE, cortex_m_binary(size=5001, seed=1)):
-            result = device.flash(image, until="firmware started")
-            assert result.verified
-            assert result.as_data()["text"].startswith("firmware started")
-            assert board.flash.data == image + old[len(image) :]
-    assert board.memory.mass_erases == 0
+        assert device.flash(IMAGE, until="firmware started").text.startswith("firmware started")
+    assert (board.flash.data, board.memory.mass_erases) == (IMAGE + old[len(IMAGE) :], 0)
 
 
 @both
@@ -193,22 +184,6 @@ def test_nrst_and_boot0_on_the_adapter_s_lines(connect):
     with connect(Wired(), entry) as device:
         assert device.flash(IMAGE, until="firmware started").verified
         assert device.reset(until="firmware started").verdict == "ok"
-
-
-@pytest.mark.parametrize(
-    ("interface", "fault"),
-    [
-        *(("uart", fault) for fault in Fault if fault != Fault.SILENCE),
-        ("dfu", Fault.RESET),
-        ("dfu", Fault.UNPLUG),
-    ],
-)
-def test_a_fault_in_mid_write_spoils_nothing(interface, fault):
-    board = VirtualStm32(interface)
-    wanted = IMAGE + filled(board)[len(IMAGE) :]
-    failure, left = flash_with_fault(board, IMAGE, 52, fault, 0.5)
-    assert left == wanted or (failure and left[16 << 10 :] == wanted[16 << 10 :])
-    assert board.flash.data == wanted
 
 
 def test_rescue_of_a_sector_s_rest_when_the_power_failed_just_after_the_image(connect):

@@ -5,8 +5,7 @@ import pytest
 from boardhand import Bench
 from boardhand.drivers import uf2 as uf2_driver
 from boardhand.drivers import uf2_drive
-from boardhand.errors import BoardhandError, FlashFailed, ImageMismatch
-from boardhand.virtual.faults import Fault
+from boardhand.errors import FlashFailed, ImageMismatch
 from boardhand.virtual.host import VirtualHost
 from boardhand.virtual.uf2 import VirtualUf2Board
 from tests.support.images import cortex_m_binary, intel_hex, noise, uf2
@@ -88,24 +87,6 @@ def test_a_board_that_ignores_the_file_is_no_success(plug):
     board.ignores_files = True
     with pytest.raises(FlashFailed, match="did not restart"):
         plug(board).flash(cortex_m_binary(0x2000))
-
-
-@pytest.mark.parametrize("fault", [Fault.UNPLUG, Fault.RESET])
-def test_a_drive_that_vanishes_early_is_no_success(plug, fault):
-    board, program = VirtualUf2Board(), cortex_m_binary(0x2000, size=8192)
-    dut, write_file = plug(board), board.write_file
-
-    def write_half(name, data):
-        write_file(name, data[: len(data) // 2])
-        board.faults.at(0, fault)
-
-    board.write_file = write_half
-    with pytest.raises(BoardhandError):
-        dut.flash(program)
-    board.write_file = write_file
-    board.replug()
-    dut.flash(program, until="ready")
-    assert board.flash.read(0x2000, len(program)) == program
 
 
 def test_an_unmounted_drive_says_how_to_mount_it(plug):

@@ -1,0 +1,177 @@
+"""A few of the cases that `make faults` runs by the thousand, and the damage that no checksum stops."""
+
+import random
+import struct
+import sys
+
+import pytest
+
+from boardhand.errors import FlashFailed, Timeout, VerifyFailed
+from boardhand.virtual.esp import slip
+from boardhand.virtual.esp.loader import Command
+from boardhand.virtual.faults import Fault
+from tests.drivers.contract import cases
+from tests.drivers.contract.ways import BY_NAME, GREETING, WAYS
+
+UNO, ESP = BY_NAME["uno"], BY_NAME["esp"]
+_BYTE_FAULTS = [fault for fault in Fault if fault.endswith(("sent", "reply"))]
+SEEDED = [(name, fault) for name in ("esp", "uno", "mega", "stm32-uart") for fault in _BYTE_FAULTS]
+SEEDED += [(way.name, cases.STOP_DEAD) for way in WAYS if not way.on_uart]
+
+
+@pytest.mark.parametrize(("name", "fault"), SEEDED, ids=str)
+def test_a_seeded_fault(name, fault):
+    chance = random.Random(f"{name} {fault}")
+    step = cases.step_in_mid_write(name) + chance.randrange(2 if BY_NAME[name].on_uart else 1)
+    assert cases.run(cases.Case(name, fault, step, chance.random())).struck
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the service has not been tried there")
+@pytest.mark.parametrize("name", ["esp", "stm32-uart"])
+def test_a_killed_command_leaves_the_service_ready_for_the_next_flash(name):
+    assert cases.run(cases.Case(name, cases.KILL, cases.step_in_mid_write(name))).struck
+
+
+def damage(board, sent, heard, *, after=b""):
+    """Once, in the first write that holds `sent` and follows one that is `after`."""
+    hear, log = board.on_data, [b""]
+
+    def on_data(data):
+        if sent in data and log[-1].startswith(after):
+            board.on_data, data = hear, data.replace(sent, heard, 1)
+        log.append(data)
+        hear(data)
+
+    board.on_data = on_data
+
+
+def flash_damaged(way, *change, **options):
+    """The spans that the failure names, which are all that differs from the plan."""
+    with way.used_board() as board, way.connect(board) as device:
+        image = way.image(board)
+        wanted, hear, spans = bytearray(way.with_image(board.flash.data, image)), board.on_data, []
+        damage(board, *change, **options)
+        try:
+            device.flash(image, until=GREETING)
+        except VerifyFailed as failure:
+            spans = [(int(each["address"], 16), each["size"]) for each in failure.data["damaged"]]
+            device.flash(image, until=GREETING)
+        assert board.on_data == hear, "the damage never struck"
+        for address, size in spans:
+            assert board.flash.read(address, size) != wanted[address : address + size]
+            wanted[address : address + size] = board.flash.read(address, size)
+        assert board.flash.data == wanted
+        return spans
+
+
+@pytest.mark.parametrize(
+    ("heard", "lost"),
+    [
+        (b"U\x40\x10 ", [(0x2080, 128)]),
+        (b"U\x50\x10 ", [(0x2080, 128)]),
+        (b"U\x00\x00 ", []),
+        (b"U\x50\x00 ", []),
+    ],
+    ids=["elsewhere", "elsewhere and rotated", "into the sketch", "within its page"],
+)
+def test_an_uno_s_page_at_a_damaged_address_is_mended_or_named(heard, lost):
+    assert flash_damaged(UNO, b"U\x40\x00 ", heard, after=b"d") == lost
+
+
+@pytest.mark.parametrize(
+    ("read", "lost"), [(b"t\x01\x00F ", []), (b"t\x00\x40F ", [(0, 128)])], ids=["verifying", "first look"]
+)
+def test_a_page_that_optiboot_erased_in_place_of_a_read_is_mended_or_named(read, lost):
+    with UNO.used_board() as board, UNO.connect(board) as device:
+        image, spans = UNO.image(board), []
+        wanted = UNO.with_image(board.flash.data, image)
+        damage(board, read, b"d" + read[1:])
+        try:
+            device.flash(image, until=GREETING)
+        except VerifyFailed as failure:
+            spans = [(int(each["address"], 16), each["size"]) for each in failure.data["damaged"]]
+        assert spans == lost
+        assert lost or board.flash.data == wanted
+
+
+def _begin(address):
+    """The end of the stub's FLASH_DEFL_BEGIN: its block size and address."""
+    return struct.pack("<II", 0x4000, address)
+
+
+@pytest.mark.parametrize(
+    ("address", "lost"),
+    [(0x210000, [(0x210000, 0xB000)]), (0x11000, [(0x1B000, 0x1000)])],
+    ids=["elsewhere", "shifted"],
+)
+def test_an_esp_s_write_at_a_damaged_address_is_named(address, lost):
+    assert flash_damaged(ESP, _begin(0x10000), _begin(address)) == lost
+
+
+def test_what_an_esp_erased_for_a_damaged_size_is_named():
+    size, longer = (struct.pack("<IIII", each, 3, 0x4000, 0x10000) for each in (0xB000, 0x1B000))
+    assert [address for address, _ in flash_damaged(ESP, size, longer)] == [0x1B000]
+
+
+def test_an_esp_s_stray_write_into_the_image_itself_is_mended():
+    with ESP.used_board() as board, ESP.connect(board) as device:
+        device.flash(ESP.image(board), until=GREETING)
+        image = ESP.image(board, edited=True)
+        wanted = ESP.with_image(board.flash.data, image)
+        damage(board, _begin(0x15000), _begin(0x11000))
+        board.flash.reset_counters()
+        assert device.flash(image, until=GREETING).verified
+        assert board.flash.data == wanted
+        assert board.flash.erased_bytes > 2 * 4096
+
+
+def test_a_read_that_became_an_erase_of_the_whole_esp_is_named():
+    with ESP.used_board() as board, ESP.connect(board) as device:
+        damage(board, bytes([0xC0, 0, Command.READ_FLASH]), bytes([0xC0, 0, Command.ERASE_FLASH]))
+        with pytest.raises(VerifyFailed, match="0x0-0x400000"):
+            device.flash(ESP.image(board))
+
+
+def test_an_stm32_s_erase_that_lost_its_count_is_not_completed_by_our_greetings():
+    way, erased = BY_NAME["stm32-uart"], []
+    with way.used_board() as board, way.connect(board) as device:
+        erase = board.memory.erase
+        board.memory.erase = lambda number: (erased.append(number), erase(number))[1]
+        damage(board, b"\0\1\1", b"\1\1", after=b"\x43\xbc")
+        assert device.flash(way.image(board), until=GREETING).verified
+    assert erased == [0, 1, 2]
+
+
+def test_a_samd51_in_the_middle_of_one_file_is_not_given_another():
+    way = BY_NAME["samd51"]
+    step = cases.step_in_mid_write(way.name)
+    with way.used_board() as board, way.connect(board) as device:
+        board.faults.at(step, Fault.SILENCE, position=0.9)
+        with pytest.raises(Timeout):
+            device.flash(way.image(board))
+        board.faults.clear()
+        other = way.image(board, seed=2)
+        with pytest.raises(FlashFailed, match="Replug"):
+            device.flash(other)
+        board.replug()
+        device.flash(other, until=GREETING)
+        assert board.flash.read(way.offset, len(other)) == other
+
+
+def test_a_dfu_bootloader_that_was_left_about_to_start_is_flashed_again():
+    last_step = cases.run(cases.Case("stm32-dfu")).steps - 1
+    assert cases.run(cases.Case("stm32-dfu", cases.STOP_DEAD, last_step)).struck
+
+
+@pytest.mark.parametrize("command", [Command.SPI_FLASH_MD5, Command.READ_FLASH])
+def test_what_shares_an_esp_s_sector_is_not_taken_from_a_damaged_address(command):
+    with ESP.used_board() as board, ESP.connect(board) as device:
+        image = ESP.image(board)
+        board.flash.erase(0x200000, 0x20000)
+        end, wanted = ESP.offset + len(image), ESP.with_image(board.flash.data, image)
+        hear, request = board.on_data, bytes([0, command, 16]) + bytes(5)
+        sent, heard = (slip.encode(request + struct.pack("<I", at))[:-1] for at in (end, end | 0x200000))
+        damage(board, sent, heard)
+        device.flash(image, until=GREETING)
+        assert board.on_data == hear, "the damage never struck"
+        assert board.flash.data == wanted

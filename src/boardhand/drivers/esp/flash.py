@@ -36,11 +36,13 @@ def _md5(data: bytes) -> bytes:
 
 
 def _hash_matches(loader: Loader, address: int, data: bytes) -> bool:
-    return bool(loader.flash_md5sum(address, len(data)).lower() == _md5(data).hex())
+    """Blank flash is asked about twice, since a damaged address may well lead to some."""
+    digest, times = _md5(data).hex(), 2 if _is_uniform(data) else 1
+    return all(loader.flash_md5sum(address, len(data)).lower() == digest for _ in range(times))
 
 
 def _is_uniform(data: bytes) -> bool:
-    return data.count(data[:1]) == len(data)
+    return not data.lstrip(data[:1])
 
 
 class Flash:
@@ -96,12 +98,12 @@ class Flash:
     def _read(self, loader: Loader, address: int, size: int) -> bytes:
         skipped = address % 4
         start, length = address - skipped, skipped + size + -(skipped + size) % 4
-        if loader.IS_STUB:
-            data = self._read_by_stub(loader, start, length)
-        else:
-            data = loader.read_flash(start, length)
-            if not _hash_matches(loader, start, data):
-                raise LinkFault("damaged data")
+        data = (
+            self._read_by_stub(loader, start, length) if loader.IS_STUB else loader.read_flash(start, length)
+        )
+        # The stub's own hash is of what it read, which after a damaged address is another place.
+        if not _hash_matches(loader, start, data):
+            raise LinkFault("damaged data")
         return data[skipped : skipped + size]
 
     def _read_by_stub(self, loader: Loader, address: int, size: int) -> bytes:

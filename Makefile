@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-usb faults bench lint
+.PHONY: demo test test-usb faults bench docs lint
 
 demo: .venv/has-virtual
 	$(BIN)/boardhand demo
@@ -21,6 +21,9 @@ faults: .venv/has-test
 # Runs the peers and boardhand side by side. ONLY="flash_esp console" picks some.
 bench: .venv/has-test
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/has-virtual
+	$(BIN)/python docs/generate.py
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

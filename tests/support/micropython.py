@@ -2,7 +2,6 @@
 
 import os
 import select
-import shutil
 import subprocess
 import threading
 import time
@@ -18,9 +17,7 @@ MICROBIT_FIRMWARE = Path("/usr/share/firmware-microbit-micropython/firmware.hex"
 @contextmanager
 def unix_port(folder, baud=None):
     """Has raw-paste. Its files are those of `folder`, and a soft reset ends it."""
-    search_path = os.pathsep.join([os.environ["PATH"], "/opt/boardhand-tools/bin"])
-    program = need(shutil.which("micropython", path=search_path), "micropython")
-    with _behind_a_pty([program], folder, baud=baud) as port:
+    with _behind_a_pty([need_program("micropython")], folder, baud=baud) as port:
         yield port
 
 

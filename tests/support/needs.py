@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+TOOLS_DIR = "/opt/boardhand-tools/bin"
+"""Where .ci/setup puts the programs that Debian lacks."""
+
 
 def need(present, what):
     if not present:
@@ -13,4 +16,4 @@ def need(present, what):
 
 
 def need_program(name):
-    return need(shutil.which(name), name)
+    return need(shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), TOOLS_DIR])), name)

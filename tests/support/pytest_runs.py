@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
+_SLOW_PLUGINS = ("hypothesispytest", "langsmith_plugin", "cacheprovider")
 _numbers = itertools.count()
 
 
@@ -49,7 +50,7 @@ class Project:
     def start(self, *arguments):
         """Returns a function that waits for the run."""
         xml = self.folder / f"junit-{next(_numbers)}.xml"
-        command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "-p", "no:cacheprovider"]
+        command = [sys.executable, "-m", "pytest", *(f"-pno:{name}" for name in _SLOW_PLUGINS)]
         process = subprocess.Popen(
             [*command, f"--junitxml={xml}", *map(str, arguments)],
             cwd=self.folder,

@@ -43,7 +43,11 @@ def plug():
 
 
 def stand_in():
-    board = MockSerial().on("ping\n", "pong\r\n").on("crash\n", PANIC).on("slowly\n", "late\r\n", after_s=0.2)
+    board = MockSerial().on("ping\n", "pong\r\n").on("crash\n", PANIC)
+    board.on("slowly\n", "late\r\n", after_s=0.7).on(
+        "halt\n", PANIC.partition("Rebooting")[0] + "CPU halted.\r\n"
+    )
+    board.on("reboot\n", PANIC.partition("Rebooting...")[2])
     board.on("noise\n", b"\x1b]0;title\x07\x00\xff<&]]>\r\n")
     board.on(re.compile(rb"say (.*)\n"), lambda match: match[1].replace(b"|", b"\r\n") + b"\r\n")
     return board.on("unplug\n", lambda _: board.unplug() or "")

@@ -95,6 +95,8 @@ def test_a_run_that_is_cut_anywhere_is_a_problem(text):
     [
         "t.c:1:one:PASS\n2 Tests 0 Failures 0 Ignored",
         "t.c:1:one:PASS\n1 Tests 1 Failures 0 Ignored",
+        "t.c:1:one:PASS\nboot\nt.c:1:one:PASS\nt.c:2:two:PASS\n2 Tests 0 Failures 0 Ignored",
+        "0 Tests 0 Failures 0 Ignored",
         "Running TESTSUITE a\n PASS - one in 0.1 seconds\nPROJECT EXECUTION FAILED",
     ],
 )

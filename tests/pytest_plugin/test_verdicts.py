@@ -16,11 +16,6 @@ def assert_as_named(run, count):
     assert len(run.outcomes) == count
 
 
-def test_the_example_passes_on_a_virtual_board(project):
-    run = project.run(ROOT / "examples", *DEMO)
-    assert (run.status, list(run.outcomes.values())) == (0, ["passed"] * 6)
-
-
 def test_the_example_passes_on_a_pty(project, plug, with_service):
     board, port = plug(VirtualEsp32C3())
     project.devices("esp32c3", dut=port)
@@ -32,38 +27,52 @@ def test_the_example_passes_on_a_pty(project, plug, with_service):
     assert board.flash.erased_bytes == board.flash.programmed_bytes == 0
 
 
-def test_a_console_with_no_reset(project, plug, with_service):
+def test_a_crash_fails_the_test_unless_it_is_expected(project, plug):
     project.devices(dut=plug()[1])
     project.tests("""
-        from boardhand import Device
         from boardhand.errors import BootFailed
 
-        def test_passed_first(dut, bench):
-            assert isinstance(dut, Device) and bench.device("dut") is dut
-            assert dut.ask("ping", until="pong").matched
-            dut.write("slowly")
+        @pytest.fixture
+        def patient(monkeypatch):
+            "However loaded the machine is. The plugin stops listening at the crash."
+            for name in ("LINGER_S", "REPLY_LINGER_S"):
+                monkeypatch.setattr(f"boardhand.frontends.pytest_plugin.watch.{name}", 20)
 
-        def test_failure_on_old_output(dut):
-            dut.expect("late", timeout_s=0.3)
-
-        def test_failure_for_an_unawaited_crash(dut):
+        def test_failure_unawaited(dut, patient):
             dut.write("crash")
 
-        def test_passed_after_that_crash(dut):
-            dut.write("slowly")
-            dut.expect("late")
+        def test_failure_halted(dut, patient):
+            dut.write("halt")
 
-        def test_failure_for_a_crash_that_was_only_read(dut):
-            assert "Guru" in dut.ask("crash", timeout_s=10).text
+        def test_passed_after_that_halt(dut):
+            dut.ask("slowly", until="late")
 
-        def test_passed_catching_the_crash(dut):
+        def test_failure_only_read(dut, patient):
+            dut.ask("crash", timeout_s=10)
+
+        def test_failure_matched_as_any_line(dut, patient):
+            dut.ask("crash", until="\\n")
+
+        def test_failure_matched_as_any_number(dut, patient):
+            dut.ask("crash", until=r"(\\d+)\\s", regex=True)
+
+        def test_failure_skipped(dut, patient):
+            dut.write("crash")
+            pytest.skip()
+
+        def test_passed_caught(dut):
             with pytest.raises(BootFailed):
                 dut.ask("crash", until="never")
 
-        def test_passed_matching_the_crash(dut):
+        def test_passed_matched_and_recovered(dut):
             dut.ask("crash", until="Guru Meditation")
+            dut.expect("ready")
 
-        def test_failure_for_a_second_crash(dut):
+        def test_passed_told_to_restart(dut):
+            for _ in range(3):
+                dut.ask("reboot", until="ready")
+
+        def test_failure_second_crash(dut, patient):
             with pytest.raises(BootFailed):
                 dut.ask("crash", until="never")
             dut.write("crash")
@@ -72,23 +81,49 @@ def test_a_console_with_no_reset(project, plug, with_service):
         def test_failure_without_the_expected_crash(dut):
             pass
 
-        def test_failure_amid_noise(dut):
-            dut.ask("noise", until="]]>")
-            assert 1 == 2
-
-        @pytest.fixture
-        def logged_in(dut):
-            dut.expect("login:", timeout_s=0)
-
-        def test_failure_in_a_fixture(logged_in):
-            pass
-
         @pytest.fixture
         def crashing_afterwards(dut):
             yield
             dut.ask("crash", timeout_s=10)
 
         def test_error_in_teardown(crashing_afterwards):
+            pass
+    """)
+    run = project.run("--boardhand-device", "dut")
+    assert_as_named(run, 13)
+    crash = run.texts["test_failure_unawaited"]
+    assert "LoadProhibited" in crash and "'crash\\n'" in crash and "LoadProhibited" in run.output
+    saved = Path(re.search(r"The whole timeline: (.*)", run.texts["test_failure_halted"])[1]).read_text()
+    assert "Backtrace: 0x400d1234" in saved and "Rebooting" not in saved
+
+
+def test_a_console_with_no_reset(project, plug, with_service):
+    project.devices(dut=plug()[1])
+    project.environment["WIFI"] = "hunter22"
+    with (project.folder / "boardhand.toml").open("a") as file:
+        file.write('[policy]\nsecrets = ["hunter22"]')
+    project.tests("""
+        from boardhand import Device
+
+        def test_passed_first(dut, bench):
+            assert type(dut) is Device and bench.device("dut") is dut
+            dut.ask("say early|late", until="early")
+
+        def test_failure_on_old_output(dut):
+            dut.expect("late", timeout_s=0.1)
+
+        def test_failure_amid_noise(dut):
+            dut.ask("noise", until="]]>")
+            assert 1 == 2
+
+        def test_failure_with_a_secret(dut):
+            dut.ask(f"say {os.environ['WIFI']}", until=f"joined {os.environ['WIFI']}", timeout_s=0)
+
+        @pytest.fixture
+        def logged_in(dut):
+            dut.expect("login:", timeout_s=0)
+
+        def test_failure_in_a_fixture(logged_in):
             pass
 
         def test_passed_changing_the_line(dut):
@@ -114,22 +149,22 @@ def test_a_console_with_no_reset(project, plug, with_service):
 
         @pytest.mark.xfail
         def test_error_when_unplugged(dut):
-            dut.ask("unplug", until="pong", timeout_s=0.5)
+            dut.write("unplug")
+            while list(dut.timeline("boot"))[-1].kind != "disconnected":
+                time.sleep(0.01)
+            dut.expect("pong", timeout_s=0)
 
         def test_error_when_missing(dut):
             pass
     """)
     run = project.run("--boardhand-device", "dut")
-    assert_as_named(run, 20)
+    assert_as_named(run, 13)
     assert "'late' did not come" in run.texts["test_failure_on_old_output"]
     assert "Did you mean 'board'?" in run.texts["test_error_for_a_typo"]
     assert run.texts["test_error_when_unplugged"].startswith("Bench fault")
     assert "\x07" not in run.output and "console.py" not in run.output
-
-    crash = run.texts["test_failure_for_an_unawaited_crash"]
-    assert "LoadProhibited" in crash and "'crash\\n'" in crash and "LoadProhibited" in run.output
-    saved = Path(re.search(r"The whole timeline: (.*)", crash)[1]).read_text()
-    assert "Backtrace: 0x400d1234" in saved and "pong" not in saved
+    assert "joined ********" in run.texts["test_failure_with_a_secret"]
+    assert "hunter22" not in run.output + "".join(run.texts.values())
 
 
 def test_a_board_that_flashes_and_resets(project):
@@ -179,12 +214,12 @@ def test_cases_become_results_also_under_xdist(project, plug, with_service):
     project.devices(dut=plug()[1])
     project.tests("""
         def test_unity(dut):
-            dut.write("say t.c:3:adds:PASS|t.c:9:divides:FAIL: Expected 2 Was 3|t.c:12:later:IGNORE|"
-                      "3 Tests 1 Failures 1 Ignored")
+            dut.ask("say t.c:3:adds:PASS|t.c:9:divides:FAIL: Expected 2 Was 3|t.c:12:later:IGNORE|"
+                    "3 Tests 1 Failures 1 Ignored", until="PASS\\n")
 
-        @pytest.mark.boardhand(cases=True, case_timeout_s=2)
+        @pytest.mark.boardhand(cases=True, case_timeout_s=0.2)
         def test_ztest(dut):
-            dut.write("say Running TESTSUITE net|START - up| PASS - up in 0.250 seconds|START - down")
+            dut.ask("say Running TESTSUITE net|START - up| PASS - up|START - down", until="down\\n")
 
         @pytest.mark.boardhand(cases=True, case_timeout_s=0.1)
         def test_nothing(dut):
@@ -194,30 +229,29 @@ def test_cases_become_results_also_under_xdist(project, plug, with_service):
         def test_green(dut):
             dut.write("say t.c:3:fine:PASS|1 Tests 0 Failures 0 Ignored")
     """)
-    for arguments in ([], ["-n", "2"]):
-        run = project.run(*arguments)
-        assert run.outcomes == {
-            **dict.fromkeys(["adds", "net.up", "fine", "test_green"], "passed"),
-            **dict.fromkeys(["divides", "test_unity", "net.down", "test_ztest", "test_nothing"], "failure"),
-            "later": "skipped",
-        }
-        assert "Expected 2 Was 3" in run.texts["divides"]
-        assert "stopped early, in net.down" in run.texts["test_ztest"]
+    run = project.run("-n", "2")
+    assert run.outcomes == {
+        **dict.fromkeys(["adds", "net.up", "fine", "test_green"], "passed"),
+        **dict.fromkeys(["divides", "test_unity", "net.down", "test_ztest", "test_nothing"], "failure"),
+        "later": "skipped",
+    }
+    assert "Expected 2 Was 3" in run.texts["divides"]
+    assert "stopped early, in net.down" in run.texts["test_ztest"]
 
 
 def test_a_failed_ztest_assertion_or_a_pause_does_not_end_the_run(project, plug):
     board, port = plug()
     board.on("run\n", "Running TESTSUITE s\nSTART - a\n Assertion failed at m.c:2: s_a: (x is false)\n")
     board.on("m\n", "FAIL - a in 0.1 seconds\nSTART - b\n")
-    board.on("on\n", " PASS - b in 1.5 seconds\nPROJECT EXECUTION FAILED\n", after_s=1.5)
+    board.on("on\n", " PASS - b in 0.8 seconds\nPROJECT EXECUTION FAILED\n", after_s=0.8)
     project.devices(dut=port)
     project.tests("""
         def test_ztest(dut):
-            dut.write("run\\nm\\non")
+            dut.ask("run\\nm\\non", until="START - a")
 
         @pytest.mark.boardhand(case_timeout_s=600)
         def test_crashing(dut):
-            dut.write("say t.c:1:c:PASS\\ncrash")
+            dut.ask("say t.c:1:c:PASS\\ncrash", until="PASS\\n")
     """)
     run = project.run()
     assert {name for name, outcome in run.outcomes.items() if outcome == "passed"} == {"s.b", "c"}
@@ -225,20 +259,38 @@ def test_a_failed_ztest_assertion_or_a_pause_does_not_end_the_run(project, plug)
     assert "stopped early, after c" in run.texts["test_crashing"]
 
 
-def test_a_failure_leaves_the_supply_off(project):
-    project.devices("scpi-supply", psu="virtual://scpi-supply")
-    with (project.folder / "boardhand.toml").open("a") as file:
-        file.write("limits = { volts = 5, amps = 1 }")
-    project.tests("""
-        def test_failure_with_it_on(bench):
-            assert not bench.device("psu").set_supply(volts=3.3, amps=0.1, output=True).output
+def test_a_failure_leaves_the_power_off_until_the_board_is_needed(project):
+    project.write(
+        "boardhand.toml",
+        """
+        [devices.dut]
+        port = "virtual://pin-agent"
+        power = { supply = "psu" }
 
-        def test_passed_with_it_off(bench):
-            assert bench.device("psu").measure("volts").value < 0.1
+        [devices.psu]
+        board = "scpi-supply"
+        port = "virtual://scpi-supply"
+        limits = { volts = 5, amps = 1 }
+    """,
+    )
+    project.tests("""
+        def volts(bench):
+            return bench.device("psu").measure("volts").value
+
+        def test_failure_after_switching_it_on(bench):
+            bench.device("psu").set_supply(volts=3.3, amps=0.5)
+            bench.device("dut").power_cycle(off_s=0, timeout_s=0)
+            assert volts(bench) < 0.1
+
+        def test_passed_while_it_is_not_needed(bench):
+            assert volts(bench) < 0.1
+
+        def test_passed_on_it(bench):
+            assert bench.device("dut") and volts(bench) > 3
     """)
     run = project.run("--boardhand-config=boardhand.toml")
-    assert_as_named(run, 2)
-    assert "assert not True" in run.texts["test_failure_with_it_on"]
+    assert_as_named(run, 3)
+    assert "assert 3.3 < 0.1" in run.texts["test_failure_after_switching_it_on"]
 
 
 def test_the_plugin_is_inert_and_gives_way(project):
@@ -261,12 +313,24 @@ def test_the_plugin_is_inert_and_gives_way(project):
     assert_as_named(project.run("-p", "rival", *DEMO), 1)
 
 
-def test_a_recorded_run_is_replayed_with_no_board(project):
-    assert project.run(ROOT / "examples", *DEMO, "--boardhand-record=tapes").status == 0
-    replayed = project.run(ROOT / "examples", "--boardhand-replay=tapes")
-    assert (replayed.status, list(replayed.outcomes.values())) == (0, ["passed"] * 6)
+def test_the_example_passes_on_a_virtual_board_and_on_its_recording(project):
+    example = (ROOT / "examples/test_firmware.py").read_text()
+    project.write("test_firmware.py", example)
+    recorded = project.run(*DEMO, "--boardhand-record=tapes")
+    assert (recorded.status, list(recorded.outcomes.values())) == (0, ["passed"] * 6)
 
-    project.write("test_firmware.py", (ROOT / "examples/test_firmware.py").read_text().replace("temp?", "t?"))
-    changed = project.run("--boardhand-replay=tapes", "-k", "temperature")
-    [(outcome, text)] = zip(changed.outcomes.values(), changed.texts.values(), strict=True)
-    assert outcome == "failure" and "recorded: b'temp?\\n'" in text and "now:      b't?\\n'" in text
+    project.write("test_firmware.py", example.replace("temp?", "t?"))
+    replayed = project.run("--boardhand-replay=tapes")
+    assert replayed.outcomes == recorded.outcomes | {"test_the_temperature_is_plausible": "failure"}
+    text = replayed.texts["test_the_temperature_is_plausible"]
+    assert "recorded: b'temp?\\n'" in text and "now:      b't?\\n'" in text
+
+
+def test_tests_of_one_name_in_two_folders_keep_their_own_recordings(project, plug):
+    project.devices(dut=plug()[1])
+    for name in ("left", "right"):
+        (project.folder / name).mkdir()
+        project.write(f"{name}/__init__.py", "")
+        project.write(f"{name}/test_it.py", f"def test_it(dut): dut.ask('say {name}', until='t')")
+    assert project.run("--boardhand-record=tapes").status == 0
+    assert len(list((project.folder / "tapes").iterdir())) == 2

@@ -70,7 +70,12 @@ def _offered_fixtures(config: pytest.Config) -> ModuleType:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    yield
+    try:
+        yield
+    except pytest.skip.Exception:
+        if trial := item.stash.get(fixtures.TRIAL, None):
+            trial.check_skip()
+        raise
     if trial := item.stash.get(fixtures.TRIAL, None):
         trial.conclude()
 
@@ -89,4 +94,5 @@ def pytest_runtest_makereport(
         del item.stash[fixtures.TRIAL]
     else:
         reporting.amend(report, call, trial)
+    reporting.mask_secrets(report, trial)
     return report

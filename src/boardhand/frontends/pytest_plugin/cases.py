@@ -112,6 +112,10 @@ class CaseParser:
         seen = self.cases[self._first_of_run :]
         if failures > sum(case.outcome == "failed" for case in seen):
             self.problems.append(f"Unity counted {failures} failures, and not all of them were printed.")
+        elif total == 0:
+            self.problems.append("Unity ran no cases.")
+        elif total < len(seen):
+            self.problems.append("A run stopped early, and then the board started another.")
         elif total > len(seen) and self.framework == "unity":  # A fixture run may name only its failures.
             self.problems.append(f"Unity counted {total} cases, and only {len(seen)} were printed.")
         self._end_run()

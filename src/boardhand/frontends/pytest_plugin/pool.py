@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from boardhand import cancel
-from boardhand.bench import Bench, Device
+from boardhand.bench import Bench, Device, stored
 from boardhand.bench.discovery import Target
 from boardhand.bench.virtual_ports import SCHEME
 from boardhand.catalog.benchfile import BenchFile, DeviceEntry, load_bench_file
-from boardhand.errors import BoardhandError, DeviceAmbiguous, DeviceBusy, DeviceNotFound
+from boardhand.errors import BoardhandError, BootFailed, DeviceAmbiguous, DeviceBusy, DeviceNotFound
+from boardhand.folders import write_atomically
 from boardhand.frontends.pytest_plugin.locks import BoardLock, lock_path, try_lock
 from boardhand.frontends.pytest_plugin.preparing import Flasher
 from boardhand.frontends.pytest_plugin.settings import Options, Wishes
@@ -29,6 +30,8 @@ class Pool:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.flasher = Flasher()
+        self.switched_on: set[str] = set()
+        """The keys of the boards whose power a test has switched on."""
         self._bench: Bench | None = None
         self._locks: dict[str, BoardLock] = {}
         """By the key of the device's port."""
@@ -97,6 +100,12 @@ class Pool:
                 stack.enter_context(lock)
             yield
 
+    def make_safe(self) -> None:
+        """A board that loses its power by this gets it back for its next test, in whichever run."""
+        while self.switched_on:
+            write_atomically(_power_note(self.switched_on.pop()), b"")
+        self.bench.make_safe()
+
     def close(self) -> None:
         self._give_up_idle_boards()
         self._close_bench()
@@ -119,10 +128,13 @@ class Pool:
     def _try_lease(self, ids: Sequence[str], count: int, stack: ExitStack) -> list[Device]:
         devices: list[Device] = []
         refusals: list[DeviceBusy] = []
+        since = self._blocked_since.get(tuple(ids))
+        # A lab's queue is for one place. With a choice of places, each is asked in turn.
+        queue_s = max(0, since + self.options.wait_s - time.monotonic()) if since and len(ids) == count else 0
         with ExitStack() as attempt:
             for id in sorted(ids, key=lambda id: not self._is_claimed(id)):
                 try:
-                    devices += filter(None, [self._take(id, attempt)])
+                    devices += filter(None, [self._take(id, attempt, queue_s)])
                 except DeviceBusy as refusal:
                     refusals.append(refusal)
                 if len(devices) == count:
@@ -142,8 +154,8 @@ class Pool:
             raise DeviceBusy(causes, "Queue for it, or for longer, with --boardhand-wait SECONDS.")
         cancel.sleep(BUSY_POLL_S)
 
-    def _take(self, id: str, stack: ExitStack) -> Device | None:
-        """None while another worker has it."""
+    def _take(self, id: str, stack: ExitStack, queue_s: float = 0) -> Device | None:
+        """None while another worker has it. `queue_s` is how long to queue for a labgrid place."""
         target = self.bench.resolve(id)
         with ExitStack() as taking:
             if not (target.entry.port or "").startswith(SCHEME):
@@ -155,11 +167,21 @@ class Pool:
             self._leased.add(target.spec.key)
             taking.callback(self._end_turn, target.spec.key)
             device = self.bench.device(id, listen=False)
+            if target.entry.place:
+                taking.enter_context(device.hold("running tests", queue_s))
+            self._give_power_back(device)
             self._check_present(device)
             if has_console(device) or "flash" in device.board.capabilities:
                 taking.enter_context(device.hold("running tests"))
             stack.push(taking.pop_all())
         return device
+
+    def _give_power_back(self, device: Device) -> None:
+        if (note := _power_note(device._connection.key)).exists():
+            with suppress(BootFailed):  # The test's own reset will show that again.
+                device.power_on(timeout_s=0)
+            note.unlink()
+            self.switched_on.add(device._connection.key)
 
     def _check_present(self, device: Device) -> None:
         if cause := absence(device, patient=device.id not in self._missed):
@@ -187,6 +209,10 @@ class Pool:
         if self._bench:
             self._bench.close()
             self._bench = None
+
+
+def _power_note(key: str) -> Path:
+    return stored.device_folder(key) / "switched-off-after-a-test"
 
 
 def _place(target: Target) -> str:

@@ -59,6 +59,14 @@ def amend(report: pytest.TestReport, call: pytest.CallInfo[None], trial: Trial) 
         report.boardhand_cases = _cases(trial)  # type: ignore[attr-defined]
 
 
+def mask_secrets(report: pytest.TestReport, trial: Trial) -> None:
+    """The console comes masked, but a traceback shows what the test itself sent or awaited."""
+    if report.failed and (watch := next(iter(trial.watches.values()), None)):
+        text = report.longreprtext
+        if (masked := watch.device._connection.secrets.mask(text)) != text:
+            report.longrepr = masked
+
+
 def _assign_blame(report: pytest.TestReport, error: BaseException, trial: Trial) -> None:
     """pytest tells an error from a failure only by the phase that it is reported in."""
     if fault := _bench_fault(error, trial):
@@ -109,7 +117,7 @@ def _fault_of(watch: Watch, error: BaseException) -> str | None:
 
 def _evidence(report: pytest.TestReport, trial: Trial, role: str) -> str:
     watch = trial.watches[role]
-    lines = [clip(str(line), MAX_SHOWN_LINE_CHARS) for line in watch.last_lines]
+    lines = [clip(str(line), MAX_SHOWN_LINE_CHARS).replace("\n", " ") for line in watch.last_lines]
     if not watch.heard_anything:
         lines.append("The board said nothing at all during this test.")
     for crash in watch.crashes:

@@ -105,8 +105,8 @@ class Wishes(StrictModel):
         return f"{' or '.join(self.board) or 'board'}{' with ' if self.needs else ''}{', '.join(self.needs)}"
 
 
-def file_name(item: pytest.Item, device: str, suffix: str) -> str:
-    """Not by the test's folder, which pytest names differently with each root that it settles on."""
-    test = f"{item.path.stem}::{item.nodeid.partition('::')[2]}"
+def file_name(item: pytest.Function, device: str, suffix: str) -> str:
+    """By the test's module, not its path, which differs with each root that pytest settles on."""
+    test = f"{item.module.__name__}::{item.nodeid.partition('::')[2]}"
     digest = hashlib.sha256(f"{test}/{device}".encode()).hexdigest()[:6]
     return f"{slug(test)[:120]}.{slug(device)[:60]}.{digest}{suffix}"

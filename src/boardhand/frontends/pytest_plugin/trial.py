@@ -13,7 +13,7 @@ from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, Inval
 from boardhand.frontends.pytest_plugin.pool import Pool
 from boardhand.frontends.pytest_plugin.preparing import await_boot, fresh_cursor, restart
 from boardhand.frontends.pytest_plugin.settings import Wishes, file_name
-from boardhand.frontends.pytest_plugin.watch import Watch, WatchedDevice, absence, has_console
+from boardhand.frontends.pytest_plugin.watch import Watch, absence, has_console
 from boardhand.line import LineSettings
 from boardhand.toolkit.text import printable
 
@@ -30,6 +30,7 @@ class Trial:
         self._leases = ExitStack()
         self._replays = ExitStack()
         self._crashes_when_passed: int | None = None
+        """None unless the test has passed."""
 
     def read_marker(self) -> None:
         self.wishes = Wishes.of(self.item)
@@ -70,14 +71,20 @@ class Trial:
                 watch.await_cases(
                     bool(self.wishes.cases) and watch is self._first, self.wishes.case_timeout_s
                 )
-        if problems := [*self._crash_problems(), *self._case_problems()]:
-            pytest.fail(printable("\n".join(problems)), pytrace=False)
+        if self.wishes.expect_crash and not self._count_crashes():
+            _fail_for(["The test expects a crash, and there was none."])
+        _fail_for([*self._crash_problems(), *self._case_problems()])
         for watch in self.watches.values():
             if cause := absence(watch.device):
                 raise Disconnected(cause)
         self._replays.close()
         self._record()
         self._crashes_when_passed = self._count_crashes()
+
+    def check_skip(self) -> None:
+        """Skipping does not excuse a crash."""
+        self.linger()
+        _fail_for(self._crash_problems())
 
     def linger(self) -> None:
         since = time.monotonic()
@@ -92,14 +99,19 @@ class Trial:
             if watch.catch_up():
                 watch.linger(time.monotonic())
         if self._count_crashes() > self._crashes_when_passed and (problems := self._crash_problems()):
-            pytest.fail(printable("\n".join(problems)), pytrace=False)
+            self._crashes_when_passed = None
+            _fail_for(problems)
 
     def close(self) -> None:
         with suppress(AssertionError):  # A test that failed has not played its recordings out.
             self._replays.close()
         with self._leases:
+            for watch in self.watches.values():
+                watch.device.on_wait = None
+                if watch.was_switched_on:
+                    self._pool.switched_on.add(watch.device._connection.key)
             if self._devices and self._crashes_when_passed is None:
-                self._pool.bench.make_safe()
+                self._pool.make_safe()
 
     @property
     def _first(self) -> Watch:
@@ -144,14 +156,13 @@ class Trial:
             port = leased._connection.open(required=False)
             self._leases.callback(_restore_settings, leased, port.status().settings)
             start = await_boot(port) if restarted else fresh_cursor(port, self.item.nodeid)
-            self._devices[leased.id] = self._watch(role, leased, start, restarted)
-        return self._devices[leased.id]
+            self._watch(role, leased, start, restarted)
+        return leased
 
-    def _watch(self, role: str, device: Device, start: int, restarted: bool) -> Device:
+    def _watch(self, role: str, device: Device, start: int, restarted: bool) -> None:
         while role in self.watches:
             role += "-again"
-        self.watches[role] = Watch(WatchedDevice(device._connection), start, restarted)
-        return self.watches[role].device
+        self.watches[role] = Watch(device, start, restarted)
 
     def _replayed_duts(self, count: int | None) -> list[Device]:
         if count is None:
@@ -162,7 +173,8 @@ class Trial:
 
     def _replayed(self, role: str) -> Device:
         device = self._replays.enter_context(replay(self._recording(role), self._pool.file))
-        return self._watch(role, device, 0, restarted=False)
+        self._watch(role, device, 0, restarted=False)
+        return device
 
     def _recording(self, role: str) -> Path:
         folder = self.options.replay or self.options.record
@@ -179,13 +191,11 @@ class Trial:
         return sum(len(watch.crashes) for watch in self.watches.values())
 
     def _crash_problems(self) -> list[str]:
-        if self.wishes.expect_crash:
-            return [] if self._count_crashes() else ["The test expects a crash, and there was none."]
         return [
             f"{watch.device.id}: {crash}"
             for watch in self.watches.values()
             for crash in watch.crashes
-            if not crash.expected
+            if not (crash.expected or self.wishes.expect_crash)
         ]
 
     def _case_problems(self) -> list[str]:
@@ -215,6 +225,11 @@ class TrialBench(Bench):
 
     def close(self, error: BaseException | None = None) -> None:
         """It lasts as long as the run."""
+
+
+def _fail_for(problems: list[str]) -> None:
+    if problems:
+        pytest.fail(printable("\n".join(problems)), pytrace=False)
 
 
 def _role(index: int) -> str:

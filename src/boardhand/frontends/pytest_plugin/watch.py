@@ -1,19 +1,18 @@
 """Follows one board through one test: its crashes, its cable and the cases that it runs."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from boardhand import cancel
 from boardhand.bench import Device
-from boardhand.bench.connection import Connection
 from boardhand.bench.lines import Line, LineSplitter
 from boardhand.bench.pages import Reading
-from boardhand.bench.results import Boot
 from boardhand.bench.stream import DUMP_QUIET_S
 from boardhand.diagnosis import BootWatcher, Diagnosis, Verdict
-from boardhand.errors import BootFailed, DeviceNotFound, Disconnected
+from boardhand.errors import DeviceNotFound, Disconnected
 from boardhand.frontends.pytest_plugin.cases import CaseParser
 from boardhand.timeline.records import Kind, Record
 
@@ -23,7 +22,8 @@ REPLY_LINGER_S = 0.5
 """After a write that the test did not wait out."""
 DUMP_S = 5.0
 RETURN_S = 2.0
-MIN_QUOTE_CHARS = 4
+
+_WORD = re.compile(r"\w{4,}")
 
 
 class Told(NamedTuple):
@@ -41,36 +41,8 @@ class Crash(NamedTuple):
         return f"The firmware failed ({self.diagnosis.verdict}): {self.diagnosis.summary()}"
 
 
-class WatchedDevice(Device):
-    """A `Device` that notes how its waits end, which shows whether the test expected a crash."""
-
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection)
-        self._told: list[Told] = []
-
-    def _receive(self, *args: Any, **kwargs: Any) -> Reading:
-        try:
-            reading = super()._receive(*args, **kwargs)
-        except BootFailed as failure:
-            self._told.append(Told(failure.data["cursor"], None))
-            raise
-        self._note_match(reading)
-        return reading
-
-    def _watch_boot(self, *args: Any, **kwargs: Any) -> Boot:
-        boot = super()._watch_boot(*args, **kwargs)
-        if boot.verdict.failed:
-            self._told.append(Told(boot.cursor, None))
-        return boot
-
-    def _note_match(self, reading: Reading) -> None:
-        line = reading.text[-300:].rstrip().rpartition("\n")[2].strip()
-        if reading.matched and len(line) >= MIN_QUOTE_CHARS:
-            self._told.append(Told(reading.cursor, line))
-
-
 class Watch:
-    def __init__(self, device: WatchedDevice, start: int, restarted: bool) -> None:
+    def __init__(self, device: Device, start: int, restarted: bool) -> None:
         self.device = device
         self.start = start
         self.restarted = restarted
@@ -78,6 +50,7 @@ class Watch:
         self.heard_anything = False
         self.was_cut_off = False
         """The port went away while the firmware ran, and not as part of a reset."""
+        self.was_switched_on = False
         self._stream = device._connection.stream(required=False)
         self._stream.port.set_bookmark(start)
         self._cursor = self._judged_from = start
@@ -87,6 +60,8 @@ class Watch:
         self._lines: deque[Line] = deque(maxlen=SHOWN_LINES)
         self._in_reset = False
         self._last_sent = -1
+        self._told: list[Told] = []
+        device.on_wait = self._note_wait
 
     @property
     def crashes(self) -> list[Crash]:
@@ -127,6 +102,14 @@ class Watch:
                 break
         self.cases.stop()
 
+    def _note_wait(self, awaited: str, reading: Reading, crashed: bool) -> None:
+        """A match counts only if the test spelled out a word of its line, since `(.*)` fits a crash too."""
+        line = reading.text[-300:].rstrip().rpartition("\n")[2].strip()
+        if crashed:
+            self._told.append(Told(reading.cursor, None))
+        elif reading.matched and any(word in awaited.lower() for word in _WORD.findall(line.lower())):
+            self._told.append(Told(reading.cursor, line))
+
     def _is_down(self, is_quiet: bool) -> bool:
         """ztest outlives a case's fault. After any other crash, what follows is a new run."""
         watcher = self._watcher
@@ -152,8 +135,10 @@ class Watch:
             self._judged_from = record.cursor
             self.cases.abandon()
             self.was_cut_off, self._in_reset = False, True
+            self.was_switched_on |= record.data in (b"power on", b"power cycle")
         elif record.kind is Kind.SENT:
             self._last_sent, self._in_reset = record.cursor, False
+            self._watcher.excuse_restarts()  # It may be a command to restart.
             if self._watcher.complete and (crash := self._judge()) and crash.expected:
                 self._crashes.append(crash)  # A further crash is a new one.
                 self._watcher, self._judged_from = BootWatcher(), record.cursor
@@ -172,7 +157,7 @@ class Watch:
         expected = any(
             self._judged_from < told.cursor <= self._cursor
             and (told.line is None or told.line in diagnosis.excerpt)
-            for told in self.device._told
+            for told in self._told
         )
         return Crash(self.device._decoded(diagnosis), expected)
 

@@ -267,3 +267,12 @@ def test_another_familys_image_is_a_mismatch_on_an_adapter_whose_board_is_known(
     with pytest.raises(ImageMismatch):
         dut.flash(intel_hex({0x08000000: cortex_m_binary()}))
     assert board.running_app
+
+
+def test_a_cortex_m_program_does_not_replace_an_esp_app(open_bench, board, tmp_path):
+    dut = open_bench(board, toml='[devices.dut]\nboard = "esp32c3"\n').device()
+    (tmp_path / "arm.bin").write_bytes(cortex_m_binary())
+    with pytest.raises(ImageMismatch, match="Cortex-M"):
+        dut.flash(tmp_path / "arm.bin", 0x10000)
+    assert board.flash.erased_bytes == 0
+    assert flash(dut, tmp_path / "arm.bin", FREE).verified

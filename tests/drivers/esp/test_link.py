@@ -231,10 +231,26 @@ def test_options(plug, build):
         dut.flash(build)
 
 
-def test_a_brown_out_in_mid_write_costs_only_what_had_not_arrived(plug, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"timing": True}, {"has_modem_lines": False}], ids=str)
+def test_a_brown_out_in_mid_write_is_no_success_and_the_next_flash_recovers(plug, build, options):
+    board, dut = plug(**options)
+    board.brown_out_after(40 * KB)
+    with pytest.raises(FlashFailed, match="brown-out"):
+        dut.flash(build)
+    assert_runs(board, dut.flash(build, until="ready"))
+
+
+def test_a_lost_byte_in_mid_write_costs_only_what_had_not_arrived(plug, tmp_path):
     app = esp_app(size=400 * KB)
     board, dut = plug()
-    board.brown_out_after(350 * KB)
+    hear = board.on_data
+
+    def lose_a_byte(data):
+        if board.flash.programmed_bytes > 340 * KB:
+            board.on_data, data = hear, data[:5] + data[6:]
+        hear(data)
+
+    board.on_data = lose_a_byte
     assert_runs(board, dut.flash(esp_idf_build(tmp_path, app=app), until="ready"), app)
     assert board.flash.programmed_bytes < 520 * KB
 

@@ -27,7 +27,7 @@ def _other_chip(name: str, built_for: str, chip: Chip) -> ImageMismatch:
     )
 
 
-def check_family(firmware: Firmware, chip: Chip) -> None:
+def check_family(firmware: Firmware, chip: Chip, table: Table | None) -> None:
     """Before any placing, since another chip's firmware gets that wrong in misleading ways."""
     if firmware.chip not in (None, chip.name):
         raise _other_chip("The firmware", f"{firmware.chip}", chip)
@@ -37,6 +37,10 @@ def check_family(firmware: Firmware, chip: Chip) -> None:
             raise _other_chip(image.name, f"{image.chip}", chip)
         if image.chip is None and image.format in _NEVER_FOR_ESP:
             raise _other_chip(image.name, "another family of chips", chip)
+        # In a data partition it may rightly be a second chip's firmware.
+        holder = table.holding(part.address) if table and part.address is not None else None
+        if "initial_sp" in image.metadata and (image.addressed or (holder and holder.type == "app")):
+            raise _other_chip(image.name, "a Cortex-M chip", chip)
 
 
 def check_placement(

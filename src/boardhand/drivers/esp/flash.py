@@ -122,6 +122,7 @@ class Flash:
         return bytes(data)
 
     def write(self, write: Write, progress: Progress) -> None:
+        self._link.has_written = True
         if write.opaque:
             self._write_encrypted(write, progress)
             return

@@ -23,7 +23,7 @@ _ORDER = ("verbatim", "data", "app", "table", "bootloader", "standalone")
 
 
 def lay_out(firmware: Firmware, chip: Chip, board_table: Table | None, flash: Flash) -> Layout:
-    check_family(firmware, chip)
+    check_family(firmware, chip, board_table)
     placement = place(firmware, chip.name, board_table)
     check_placement(placement, chip, board_table, flash.read)
     check_security(placement, chip, flash.holds)

@@ -1,7 +1,8 @@
 """The connection to the bootloader, which mends itself: at what speed, and in the ROM or the stub.
 
 The stub is sent only when something needs it, so that an unchanged image costs one hash. After any
-fault the chip is connected anew and the step is run again, so steps must be safe to repeat.
+fault the chip is connected anew and the step is run again, so steps must be safe to repeat. Only a chip that
+restarts under a write ends the flash, since its supply cannot be trusted.
 """
 
 import struct
@@ -55,19 +56,27 @@ class Link:
         """Where the rate was raised. Once the stub runs, the ROM's part in it is proven."""
         self._faults = 0
         self.has_failed = False
+        self.has_written = False
 
     def run(self, step: Callable[[Loader], T], *, needs_stub: bool = True) -> T:
         self._faults = 0
         while True:
+            is_connected = False
             try:
                 with self.port.waiting(_SETUP_TIMEOUT_S):
                     if self.loader is None:
                         self._connect()
                     if not self.ready and (needs_stub or not self._takes_shortcuts):
                         self._get_ready()
+                is_connected = True
                 return step(self.loader)
             except FAULTS as fault:
                 self.loader = None
+                if is_connected and self.has_written and self.port.heard_a_boot:
+                    raise FlashFailed(
+                        "The chip restarted in the middle of the write, most likely from a brown-out.",
+                        "Give it a stronger supply or a shorter cable, then flash again.",
+                    ) from fault
                 self._count(fault)
 
     def made_progress(self) -> None:

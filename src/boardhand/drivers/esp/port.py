@@ -22,6 +22,7 @@ _SERIAL_JTAG_PID = 0x1001
 _REENUMERATION_S = 3.0
 _JUST_RESET_S = 1.0
 _MAX_UNFRAMED_BYTES = 64 * 1024
+_LONGEST_REPLY = 48
 
 
 class LinkFault(Exception):
@@ -38,6 +39,7 @@ class LentPort:
         self._received = bytearray()
         self._fixed_timeout_s: float | None = None
         self._sent_at = 0.0
+        self._text_since_reply = 0
         self._baud = wiring.settings.baud
         self.heard_text = b""
         """The last bytes that were no reply, such as the ROM's banner."""
@@ -103,10 +105,17 @@ class LentPort:
     def read_reply(self) -> bytes:
         while not (frame := self.read_frame()).startswith((b"\x01", b"OHAI")):
             self.heard_text = frame
+            self._text_since_reply += len(frame)
+        self._text_since_reply = 0
         # Replies have no checksum, and some stubs misstate their size. But all are of even length.
         if len(frame) % 2:
             raise LinkFault("a damaged answer")
         return frame
+
+    @property
+    def heard_a_boot(self) -> bool:
+        """Whether more than a damaged reply has come in place of one. At our rate a banner is only noise."""
+        return self._text_since_reply + len(self._received) > _LONGEST_REPLY
 
     def listen(self, until: re.Pattern[bytes], timeout_s: float, quiet_s: float) -> bytes:
         """Gather text until it matches, falls quiet or the time is up. It stays unread."""

@@ -111,6 +111,16 @@ def test_a_place_that_another_holds_is_busy_and_can_be_queued_for(lab, desk):
     assert lab.client("reservations").stdout == ""
 
 
+def test_pytest_joins_the_queue(lab, desk):
+    (desk.folder / "test_it.py").write_text("def test_it(dut): dut.expect('sensor ready')")
+    lab.client("-p", "esp-1", "acquire", user=ALICE)
+    with lab.start(sys.executable, "-m", "pytest", "--boardhand-wait=90", cwd=desk.folder) as job:
+        until(lambda: "waiting" in lab.client("reservations").stdout)
+        lab.client("-p", "esp-1", "release", user=ALICE)
+        assert " 1 passed" in job.stdout.read()
+    assert lab.holder("esp-1") is None
+
+
 def test_a_place_that_was_taken_away_is_left_with_its_new_holder(lab, desk):
     with desk.start_script(ASK + "input()\n" + ASK) as script:
         script.stdout.readline()

@@ -134,5 +134,5 @@ def missing_extra(extra: str, purpose: str) -> Unsupported:
     """The error for an optional dependency that is not installed."""
     return Unsupported(
         f"{purpose} needs boardhand's '{extra}' extra.",
-        f"Install it from your boardhand checkout: pip install '.[{extra}]'",
+        f"Install boardhand again with it, as in: pip install '/path/to/boardhand[{extra}]'",
     )

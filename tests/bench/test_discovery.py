@@ -1,7 +1,7 @@
 import pytest
 
 from boardhand import Bench
-from boardhand.errors import DeviceAmbiguous, DeviceNotFound, PolicyDenied, Unsupported
+from boardhand.errors import DeviceAmbiguous, DeviceNotFound, PolicyDenied, Unsupported, missing_extra
 from boardhand.virtual import MockSerial, UsbIdentity, VirtualHost
 from tests.support.ptys import PtyDevice
 
@@ -87,6 +87,23 @@ def test_a_stranger_that_took_the_ports_name_is_not_taken_for_the_device(open_be
     with pytest.raises(DeviceAmbiguous, match="0-2, 0-1"):
         open_bench(stranger, board).device()
     assert stranger.line_changes == []
+
+
+def test_mocks_are_found_in_a_project_that_has_a_real_bench(open_bench):
+    board = MockSerial()
+    open_bench(board, toml='[devices.dut]\nboard = "esp32c3"\nport = "/dev/ttyUSB0"').device().write("hi")
+    assert board.written == b"hi\n"
+
+
+def test_a_virtual_board_that_lacks_its_extra_hides_no_other_device(open_bench, monkeypatch):
+    def make(kind):
+        raise missing_extra("probe", kind)
+
+    monkeypatch.setattr("boardhand.bench.virtual_ports._make", make)
+    bench = open_bench(toml='[devices.one]\nport = "virtual://cortex-m"\n[devices.two]\nport = "loop://"')
+    assert [target.state for target in bench.devices()] == ["absent", "available"]
+    with pytest.raises(Unsupported, match="extra"):
+        bench.device("one")
 
 
 def test_only_listed_devices_exist_and_an_id_is_never_opened(open_bench, tmp_path):

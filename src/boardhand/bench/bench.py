@@ -18,7 +18,7 @@ from boardhand.bench.identity import identify
 from boardhand.bench.rig import Rig
 from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
-from boardhand.errors import DeviceAmbiguous, DeviceNotFound
+from boardhand.errors import DeviceAmbiguous, DeviceNotFound, Unsupported
 from boardhand.ports import open_ports
 from boardhand.toolkit.policy import Policy
 from boardhand.toolkit.text import did_you_mean
@@ -59,6 +59,8 @@ class Bench:
     ) -> Self:
         """`config` is the bench file; `host` stands in for this machine; `caller` is the name others see."""
         file = config if isinstance(config, BenchFile) else load_bench_file(config)
+        if host and not file.trusted and discovery.describes_another_host(file.devices, host.scan()):
+            file = replace(file, devices={})  # A test with mocks, in a project that has a real bench too.
         caller = caller or f"{Path(sys.argv[0]).name or 'python'} (pid {os.getpid()}, bench {next(_benches)})"
         return cls(file, policy or Policy.load(file), caller, host, for_model)
 
@@ -148,7 +150,13 @@ class Bench:
         if not self.file.devices:
             return discovery.discovered(self.host.scan())
         plugged = identify(self.host.scan())
-        return [self._configured(name, plugged) for name in self.file.devices]
+        targets = []
+        for name, entry in self.file.devices.items():
+            try:
+                targets.append(self._configured(name, plugged))
+            except Unsupported:  # A virtual board that lacks its extra says so when it is used.
+                targets.append(discovery.off_usb(name, entry, f"port:{entry.port}", state="absent"))
+        return targets
 
     def _configured(self, name: str, plugged: discovery.Plugged) -> Target:
         entry = self.file.devices[name]

@@ -1,6 +1,7 @@
 """Joins the bench file with what is plugged in. Opens nothing."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def absent(key: str) -> Target | None:
 def configured(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
     if entry.place:
         key = f"place:{entry.place}@{entry.coordinator_address}"
-        target = replace(_unplugged(device_id, entry, key, state="available"), port=key)
+        target = replace(off_usb(device_id, entry, key, state="available"), port=key)
     elif entry.port:
         target = _at_port(device_id, entry, entry.port, plugged)
     elif entry.serial_number or entry.usb_path or not entry.probe:
@@ -83,6 +84,16 @@ def configured(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Target:
         flash_spec = _at_port(device_id, entry, entry.flash_port, plugged).spec
         return replace(target, flash_spec=flash_spec if flash_spec.key != target.spec.key else None)
     return target
+
+
+def describes_another_host(entries: Mapping[str, DeviceEntry], attachments: list[Attachment]) -> bool:
+    """Whether there are entries and attachments, and no entry means one of those."""
+    if not (entries and attachments):
+        return False
+    plugged = identify(attachments)
+    paths = {attachment.usb_path for attachment in plugged}
+    targets = (configured(name, entry, plugged) for name, entry in entries.items())
+    return not any(target.rivals or target.spec.usb_path in paths for target in targets)
 
 
 def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) -> Target:
@@ -110,7 +121,7 @@ def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) ->
         return _on_usb(device_id, entry, before, renamed)
     # The service has another working folder. A bare name, such as COM3, is no path.
     port = port if is_url or not (present or "/" in port) else str(Path(port).absolute())
-    target = _unplugged(device_id, entry, f"port:{port}", state="available" if present else "absent")
+    target = off_usb(device_id, entry, f"port:{port}", state="available" if present else "absent")
     return replace(target, port=port, spec=replace(target.spec, port=port))
 
 
@@ -123,7 +134,7 @@ def _by_description(device_id: str, entry: DeviceEntry, plugged: Plugged) -> Tar
             if _fits(entry, identity):
                 return _on_usb(device_id, entry, identity, None)
     key = f"serial:{entry.serial_number}" if entry.serial_number else f"usb:{entry.usb_path or device_id}"
-    target = _unplugged(device_id, entry, key, state="ambiguous" if fitting else "absent")
+    target = off_usb(device_id, entry, key, state="ambiguous" if fitting else "absent")
     return replace(
         target,
         spec=replace(target.spec, serial_number=entry.serial_number, usb_path=entry.usb_path),
@@ -136,7 +147,7 @@ def _by_probe(device_id: str, entry: DeviceEntry, probe: str, plugged: Plugged) 
     for attachment, identity in [*plugged.items(), *((None, known) for known in remembered())]:
         if identity.serial_number and identity.serial_number.lstrip("0").lower() == probe.lstrip("0").lower():
             return _on_usb(device_id, entry, identity, attachment)
-    return _unplugged(device_id, entry, f"probe:{probe}", state="available")
+    return off_usb(device_id, entry, f"probe:{probe}", state="available")
 
 
 def _fits(entry: DeviceEntry, identity: Identity) -> bool:
@@ -174,7 +185,7 @@ def _on_usb(
     return Target(device_id, board, entry, spec, None, port, state)
 
 
-def _unplugged(device_id: str, entry: DeviceEntry, key: str, state: str) -> Target:
+def off_usb(device_id: str, entry: DeviceEntry, key: str, state: str) -> Target:
     """A device that is not among the USB attachments."""
     board = board_named(entry.board or "unknown")
     return Target(device_id, board, entry, PortSpec(key, entry.applied_to(board.console)), None, None, state)

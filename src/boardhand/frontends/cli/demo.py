@@ -34,7 +34,7 @@ def _run(dut: Device, runs_firmware: bool) -> None:
     _step("Flash it again: only what differs is written")
     say(dut.flash(demo_firmware("demo"), until=until).summary(), color="green")
     if not runs_firmware:
-        say("\nTo see the firmware run, crash and roll back: pip install '.[virtual]'")
+        say("\nTo see the firmware run, crash and roll back, install boardhand with its 'virtual' extra.")
         return
 
     _step("Talk to it")

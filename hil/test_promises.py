@@ -18,6 +18,7 @@ ENUMERATE_S = 5
 REPLUG_S = 30
 FIRST_LINE_CHARS = 12
 ESP_ROM_BANNERS = ("ESP-ROM:", "ets ")
+SILENT = "its firmware prints nothing at boot; give one that does with --boardhand-firmware"
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,12 @@ def scratch(saved):
             if saved.content[offset : offset + size] == b"\xff" * size:
                 return range(saved.address + offset, saved.address + offset + size)
     pytest.skip("no part of its flash is blank")
+
+
+@pytest.fixture(scope="module")
+def boot(board):
+    """One boot after a reset, to compare the others with."""
+    return outcome(board.reset)
 
 
 def outcome(action, *arguments, **options):
@@ -46,13 +53,9 @@ def noise(scratch):
     return random.randbytes(len(scratch))
 
 
-def first_line(boots):
-    """The line that all these boots start with; only its start, as it may go on with a time or a count."""
-    starts = [boot["text"].lstrip().partition("\n")[0][:FIRST_LINE_CHARS] for boot in boots]
-    if not any(starts):
-        pytest.skip("its firmware prints nothing at boot; give one that does with --boardhand-firmware")
-    assert len(set(starts)) == 1, f"the boots start differently: {starts}"
-    return starts[0]
+def first_line(boot):
+    """Only its start, as it may go on with a time or a count."""
+    return boot["text"].lstrip().partition("\n")[0][:FIRST_LINE_CHARS].rstrip()
 
 
 def within(seconds, condition):
@@ -92,20 +95,23 @@ def test_reflash(board, saved, scratch, note):
     assert board.read_flash(scratch.stop - 16, 16) == edited[-16:]
 
 
-def test_first_boot_line(board, scratch):
-    boots = [write(board, scratch, noise(scratch), timeout_s=None), outcome(board.reset)]
-    line = first_line([boot for boot in boots if boot["verdict"] != "unchecked"])
-    if "rst:0x" in boots[0]["text"]:
-        assert line.startswith(ESP_ROM_BANNERS)
+def test_first_boot_line(board, scratch, boot):
+    flashed = write(board, scratch, noise(scratch), timeout_s=None)
+    if flashed["verdict"] == "unchecked" or not (first_line(flashed) or first_line(boot)):
+        pytest.skip(SILENT)
+    assert boot["verdict"] == "unchecked" or first_line(flashed) == first_line(boot)
+    if "rst:0x" in flashed["text"]:
+        assert first_line(flashed).startswith(ESP_ROM_BANNERS)
 
 
-def test_reset(board, note):
-    boots = [outcome(board.reset) for _ in range(2)]
-    if boots[0]["verdict"] == "unchecked":
+def test_reset(board, boot, note):
+    if boot["verdict"] == "unchecked":
         pytest.skip("nothing can reset it")
-    note(f"verdict {boots[0]['verdict']}")
-    assert "download_mode" not in (boot["verdict"] for boot in boots)
-    assert first_line(boots)
+    note(f"verdict {boot['verdict']}")
+    assert boot["verdict"] != "download_mode"
+    if not (line := first_line(boot)):
+        pytest.skip(SILENT)
+    assert first_line(outcome(board.reset)) == line
 
 
 def test_speed(board, scratch, note):

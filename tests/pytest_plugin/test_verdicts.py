@@ -302,8 +302,8 @@ def test_the_plugin_is_inert_and_gives_way(project):
 
         def test_passed_it(dut, bench):
             assert (dut, bench) == ("theirs", "own")
-            ours = [name for name in sys.modules if name.startswith("boardhand.")]
-            assert all(name.startswith("boardhand.frontends") for name in ours) and len(ours) == 4
+            assert "boardhand.frontends.pytest_plugin" in sys.modules
+            assert not {"boardhand.bench", "boardhand.catalog", "pydantic", "serial"} & set(sys.modules)
     """)
     assert_as_named(project.run("-p", "rival"), 1)
     assert not (project.folder / "state").exists()

@@ -85,7 +85,8 @@ def test_against_an_independent_model_of_the_rom(tmp_path, chip):
         f'[devices.dut]\nboard = "esp"\nport = "socket://127.0.0.1:{port}"'
     )
     firmware = esp8266_image() if chip == "esp8266" else esp_idf_build(tmp_path / "build", chip)
-    start = "from esp32_mock_bootloader.cli import main; main()"
+    # By itself the mock gives up a read after 50 ms without an acknowledgement, as on a loaded machine.
+    start = "from esp32_mock_bootloader import cli, server; server._CLIENT_RECV_TIMEOUT = 5; cli.main()"
     command = [sys.executable, "-c", start, "run", "--chip", chip, "--port", str(port), "--timeout", "60"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as mock:
         try:

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from boardhand import lazy
-
 if TYPE_CHECKING:
     from boardhand.bench import Bench, Device
     from boardhand.bench.asynchronous import AsyncBench
@@ -11,22 +9,26 @@ if TYPE_CHECKING:
     from boardhand.toolkit import DeviceTool, Tool, ToolContext, ToolError, ToolResult, tool
     from boardhand.tools import default_tools
 else:
-    __getattr__ = lazy.exports(
-        __name__,
-        {
-            "AsyncBench": "bench.asynchronous",
-            "Bench": "bench",
-            "BoardhandError": "errors",
-            "Device": "bench",
-            "DeviceTool": "toolkit",
-            "Tool": "toolkit",
-            "ToolContext": "toolkit",
-            "ToolError": "toolkit",
-            "ToolResult": "toolkit",
-            "default_tools": "tools",
-            "tool": "toolkit",
-        },
-    )
+    _HOMES = {
+        "AsyncBench": "bench.asynchronous",
+        "Bench": "bench",
+        "BoardhandError": "errors",
+        "Device": "bench",
+        "DeviceTool": "toolkit",
+        "Tool": "toolkit",
+        "ToolContext": "toolkit",
+        "ToolError": "toolkit",
+        "ToolResult": "toolkit",
+        "default_tools": "tools",
+        "tool": "toolkit",
+    }
+
+    def __getattr__(name):
+        # Not at the top: every pytest run imports this package, for the plugin.
+        from boardhand.lazy import exports
+
+        return exports(__name__, _HOMES)(name)
+
 
 __all__ = [
     "AsyncBench",

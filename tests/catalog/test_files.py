@@ -20,7 +20,7 @@ CLEAN = '[devices.dut]\nboard = "esp32c3"\nport = "COM3"\nparity = "even"\nline_
 @pytest.mark.parametrize("board", all_boards().values(), ids=lambda board: board.name)
 def test_a_board_file_claims_only_what_its_driver_can_and_no_common_adapter(board):
     claimed = [PROTOCOLS[name] for name in board.capabilities if name in PROTOCOLS]
-    if board.name == "unknown":  # It is flashed by whichever family answers.
+    if board.driver == "adapter":  # It is flashed by whichever family answers.
         claimed.remove(protocols.Flasher)
     assert all(issubclass(driver_named(board.driver), protocol) for protocol in claimed)
     assert board.description and not {usb.vid for usb in board.usb} & ADAPTER_VENDORS

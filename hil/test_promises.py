@@ -3,10 +3,11 @@
 import os
 import random
 import time
+from contextlib import suppress
 
 import pytest
 
-from boardhand.errors import BootFailed
+from boardhand.errors import BootFailed, Timeout
 from boardhand.timeline.records import Kind
 
 pytestmark = pytest.mark.timeout(0)
@@ -16,6 +17,7 @@ SLOWEST_BYTES_PER_S = 1000
 OVERHEAD_S = 30
 ENUMERATE_S = 5
 REPLUG_S = 30
+SLOW_BOOT_S = 20
 FIRST_LINE_CHARS = 12
 ESP_ROM_BANNERS = ("ESP-ROM:", "ets ")
 SILENT = "its firmware prints nothing at boot; give one that does with --boardhand-firmware"
@@ -32,9 +34,23 @@ def scratch(saved):
 
 
 @pytest.fixture(scope="module")
-def boot(board):
+def heard_out(board, pytestconfig):
+    """Firmware that was given in order to speak may take longer over it than a boot is watched."""
+
+    def heard_out(boot):
+        is_late = "\n" not in boot["text"].lstrip() and boot["verdict"] != "unchecked"
+        if is_late and pytestconfig.option.boardhand_firmware:
+            with suppress(Timeout):
+                boot["text"] += board.read(until="\n", timeout_s=SLOW_BOOT_S).text
+        return boot
+
+    return heard_out
+
+
+@pytest.fixture(scope="module")
+def boot(board, heard_out):
     """One boot after a reset, to compare the others with."""
-    return outcome(board.reset)
+    return heard_out(outcome(board.reset))
 
 
 def outcome(action, *arguments, **options):
@@ -95,8 +111,8 @@ def test_reflash(board, saved, scratch, note):
     assert board.read_flash(scratch.stop - 16, 16) == edited[-16:]
 
 
-def test_first_boot_line(board, scratch, boot):
-    flashed = write(board, scratch, noise(scratch), timeout_s=None)
+def test_first_boot_line(board, scratch, boot, heard_out):
+    flashed = heard_out(write(board, scratch, noise(scratch), timeout_s=None))
     if flashed["verdict"] == "unchecked" or not (first_line(flashed) or first_line(boot)):
         pytest.skip(SILENT)
     assert boot["verdict"] == "unchecked" or first_line(flashed) == first_line(boot)
@@ -104,14 +120,14 @@ def test_first_boot_line(board, scratch, boot):
         assert first_line(flashed).startswith(ESP_ROM_BANNERS)
 
 
-def test_reset(board, boot, note):
+def test_reset(board, boot, heard_out, note):
     if boot["verdict"] == "unchecked":
         pytest.skip("nothing can reset it")
     note(f"verdict {boot['verdict']}")
     assert boot["verdict"] != "download_mode"
     if not (line := first_line(boot)):
         pytest.skip(SILENT)
-    assert first_line(outcome(board.reset)) == line
+    assert first_line(heard_out(outcome(board.reset))) == line
 
 
 def test_speed(board, scratch, note):

@@ -369,6 +369,14 @@ async def test_not_even_a_yes_gets_them_to_a_live_output(bench_file, psu_entry, 
     assert (changes(supply), supply.output) == ([], True)
 
 
+@pytest.mark.anyio
+async def test_the_level_full_is_no_yes_for_what_limits_cannot_check(bench_file, psu_entry, supply):
+    async with open_dispatcher(bench_file(psu_entry() + '[policy]\nlevel = "full"')) as tools:
+        assert (await tools.call("send_scpi", {"command": "*RCL 1"})).error.code == "policy_denied"
+        assert (await tools.call("send_scpi", {"command": "VOLT 3"})).success
+    assert changes(supply) == ["VOLT 3"]
+
+
 @pytest.mark.parametrize("command", PAST_LIMITS[:-2])
 def test_each_of_those_commands_would_have_done_harm(supply, command):
     supply.on_data(command.encode() + b"\n")

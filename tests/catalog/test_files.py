@@ -58,6 +58,19 @@ def test_a_bench_file_reads_the_same_however_it_was_saved(load, saved):
 
 
 @pytest.mark.parametrize(
+    ("keys", "levels"),
+    [
+        ('options = { reset_line = "dtr", boot_line = "!rts" }', (False, True)),
+        ('options = { reset_line = "rts" }', (None, False)),
+        ('dtr = true\noptions = { reset_line = "dtr" }', (True, None)),
+    ],
+)
+def test_a_line_that_is_wired_to_reset_or_boot_rests_inactive(load, keys, levels):
+    entry = load(f'[devices.dut]\nboard = "stm32"\n{keys}').devices["dut"]
+    assert (entry.dtr, entry.rts) == levels
+
+
+@pytest.mark.parametrize(
     ("content", "words"),
     [
         (CLEAN + "buad = 9600", "devices.dut.buad is not a known key. Did you mean 'baud'"),

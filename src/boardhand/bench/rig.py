@@ -33,6 +33,11 @@ class Rig:
         if any(entry.power or entry.pins or _has_outputs(entry) for entry in self._file.devices.values()):
             self.safe_states.watch()
 
+    @property
+    def asks_nobody(self) -> bool:
+        """Whether a yes comes from the policy's level, and not from a person."""
+        return self._for_model and self._bench.policy.level == "full"
+
     def peer(self, name: str) -> "Device":
         """The device at the other end of a wire."""
         if self._is_restricted:

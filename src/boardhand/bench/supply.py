@@ -79,6 +79,12 @@ class Supply(Meter):
         for supply in supplies:
             rig.check_wires(supply._id)
         limited = [supply for supply in supplies if supply._has_limits]
+        if limited and effects.unknown and rig.asks_nobody:
+            raise PolicyDenied(
+                f"{effects.unknown[0]!r} cannot be checked against the limits of {limited[0]._id}, "
+                "and the policy level 'full' asks nobody.",
+                "Use set_supply. A person can send it with `boardhand scpi`.",
+            )
         if self._connection.for_model or (limited and effects.unknown):
             self._ask_about(command, approve)
         for supply in limited:

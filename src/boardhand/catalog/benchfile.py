@@ -98,6 +98,17 @@ class DeviceEntry(LineChanges, Wired):
         by_probe = isinstance(entry, dict) and ("probe" in entry or "target" in entry)
         return {"board": "cortex-m", **entry} if by_probe else entry
 
+    @model_validator(mode="before")
+    @classmethod
+    def _wired_lines_rest_inactive(cls, entry: Any) -> Any:
+        """Else opening the port would hold the chip in reset, or make it start its bootloader."""
+        if not (isinstance(entry, dict) and isinstance(options := entry.get("options"), dict)):
+            return entry
+        wired = (options.get("reset_line"), options.get("boot_line"))
+        return {
+            line: f"!{line}" in wired for line in ("dtr", "rts") if line in wired or f"!{line}" in wired
+        } | entry
+
     @model_validator(mode="after")
     def _one_way_to_find_it(self) -> Self:
         if self.port and (self.serial_number or self.usb_path):

@@ -180,7 +180,7 @@ def test_nrst_and_boot0_on_the_adapter_s_lines(connect):
                 self.press_reset()
             self.held = self.dtr
 
-    entry = "board = 'stm32'\ndtr = false\noptions = { reset_line = 'dtr', boot_line = '!rts' }"
+    entry = "board = 'stm32'\noptions = { reset_line = 'dtr', boot_line = '!rts' }"
     with connect(Wired(), entry) as device:
         assert device.flash(IMAGE, until="firmware started").verified
         assert device.reset(until="firmware started").verdict == "ok"

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from io import FileIO
 from pathlib import Path
 
 
@@ -30,6 +31,11 @@ def shipped(name: str) -> Path:
 def private_dir(folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def open_private(path: Path, mode: str) -> FileIO:
+    """An unbuffered file that only this user can read."""
+    return FileIO(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -16,7 +16,7 @@ from boardhand.bench.device import Device
 from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
 from boardhand.bench.rig import Rig
-from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
+from boardhand.bench.virtual_ports import VirtualPorts
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
 from boardhand.errors import DeviceAmbiguous, DeviceNotFound, Unsupported
 from boardhand.ports import open_ports
@@ -160,7 +160,7 @@ class Bench:
 
     def _configured(self, name: str, plugged: discovery.Plugged) -> Target:
         entry = self.file.devices[name]
-        if entry.port and entry.port.startswith(SCHEME):
+        if entry.is_virtual:
             with self._lock:
                 return self._virtual.target(name, entry)
         return discovery.configured(name, entry, plugged)
@@ -172,7 +172,7 @@ class Bench:
             found = next((now for now in self._targets() if now.id == target.id), None)
             return found or discovery.absent(target.spec.key) or target
 
-        is_virtual = (target.entry.port or "").startswith(SCHEME)
+        is_virtual = target.entry.is_virtual
         ports, host = (self._virtual.ports, self._virtual.host) if is_virtual else (self._ports, self.host)
         secrets = self.policy.secrets
         return Connection(

@@ -12,6 +12,7 @@ from boardhand.bench.discovery import Target
 from boardhand.bench.stream import Stream
 from boardhand.catalog.benchfile import BenchFile
 from boardhand.catalog.boards import Board
+from boardhand.catalog.entries import VIRTUAL, is_url
 from boardhand.errors import (
     DeviceAmbiguous,
     DeviceBusy,
@@ -189,10 +190,10 @@ class Connection:
         if entry.place and self.for_model and not self.trusted:
             raise untrusted(self.file, f"names a labgrid place for {self.target.id!r}")
         for port in (entry.port, entry.flash_port):
-            if port is None or port.startswith("virtual://") or self.trusted:
+            if port is None or port.startswith(VIRTUAL) or self.trusted:
                 continue
             only_connects = "://" not in port or port.startswith(NETWORK_SCHEMES)
-            if ("://" in port or "::" in port) and (self.for_model or not only_connects):
+            if is_url(port) and (self.for_model or not only_connects):
                 raise untrusted(self.file, f"names a port URL for {self.target.id!r}")
 
 

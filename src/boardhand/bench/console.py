@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
 from boardhand.bench.connection import Connection
 from boardhand.bench.history import History
 from boardhand.bench.lines import lines_of
@@ -18,8 +16,8 @@ from boardhand.bench.pages import DEFAULT_CHARS, Encoding, Pager, Reading, clipp
 from boardhand.bench.recording import Recording, Since
 from boardhand.bench.results import Boot
 from boardhand.bench.stream import CHUNK_BYTES, CrashWatch, Stream, Wait, starting_cursor
-from boardhand.catalog.benchfile import LineChanges
-from boardhand.catalog.strict import explain
+from boardhand.catalog.entries import LineChanges
+from boardhand.catalog.strict import validated
 from boardhand.diagnosis import Diagnosis, Verdict, decode
 from boardhand.errors import BootFailed, DeviceNotFound, InvalidArguments, Timeout
 from boardhand.line import LineSettings
@@ -151,10 +149,7 @@ class Console:
 
     def configure(self, /, **changes: Any) -> LineSettings:
         """Change baud, data_bits, parity, stop_bits, flow_control, dtr, rts or line_ending."""
-        try:
-            wanted = LineChanges(**changes)
-        except ValidationError as error:
-            raise InvalidArguments(explain(error, LineChanges), "Correct that setting.") from None
+        wanted = validated(LineChanges, changes, "Correct that setting.")
         with self._connection.turn():
             port = self._connection.open()
             port.configure(wanted.applied_to(port.status().settings))

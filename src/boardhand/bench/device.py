@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from boardhand.bench.bootloader import Approve, Consent, Visit, visit_bootloader
 from boardhand.bench.console import matcher_for
 from boardhand.bench.controls import Controls
+from boardhand.bench.files import check_new_file, write_file
 from boardhand.bench.matching import Matcher
 from boardhand.bench.results import Boot, FlashResult
 from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
-from boardhand.bench.spans import backup_firmware, check_new_file, erasure, span_of, write_file
+from boardhand.bench.spans import backup_firmware, erasure, span_of
 from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.bench.workflow import Progress
 from boardhand.catalog.boards import Board

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from boardhand.bench.identity import Identity, identify, remember, remembered
-from boardhand.catalog.benchfile import DeviceEntry
 from boardhand.catalog.boards import Board, board_named
+from boardhand.catalog.entries import DeviceEntry, is_url
 from boardhand.ports.protocols import PortSpec
 from boardhand.transports.protocols import Attachment
 
@@ -97,8 +97,7 @@ def describes_another_host(entries: Mapping[str, DeviceEntry], attachments: list
 
 
 def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) -> Target:
-    is_url = "://" in port or "::" in port
-    real = port if is_url else os.path.realpath(port)
+    real = port if is_url(port) else os.path.realpath(port)
     # The kernel hands out names in the order of plugging, so the device that had this one may have lost it.
     before = next((known for known in remembered() if known.configured_as == port), None)
     renamed = next((found for found, who in plugged.items() if before and who.key == before.key), None)
@@ -116,11 +115,11 @@ def _at_port(device_id: str, entry: DeviceEntry, port: str, plugged: Plugged) ->
                     remember(replace(before, configured_as=None))
                 remember(replace(identity, configured_as=port))
             return target
-    present = is_url or Path(port).exists()
+    present = is_url(port) or Path(port).exists()
     if before and not present:
         return _on_usb(device_id, entry, before, renamed)
     # The service has another working folder. A bare name, such as COM3, is no path.
-    port = port if is_url or not (present or "/" in port) else str(Path(port).absolute())
+    port = port if is_url(port) or not (present or "/" in port) else str(Path(port).absolute())
     target = off_usb(device_id, entry, f"port:{port}", state="available" if present else "absent")
     return replace(target, port=port, spec=replace(target.spec, port=port))
 

@@ -6,15 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import filelock
-from pydantic import ValidationError
 
 from boardhand import cancel
 from boardhand.bench import stored
 from boardhand.bench.bootloader import Approve, Consent
 from boardhand.bench.connection import Connection, untrusted
-from boardhand.bench.virtual_ports import SCHEME
-from boardhand.catalog.benchfile import place_of
-from boardhand.catalog.strict import explain
+from boardhand.catalog.entries import place_of
+from boardhand.catalog.strict import validated
 from boardhand.drivers.scpi import checked_command, is_plain_query, open_instrument, resource_name
 from boardhand.drivers.scpi_dialect import Dialect, Output
 from boardhand.errors import DeviceBusy, DeviceNotFound, InvalidArguments
@@ -115,7 +113,7 @@ class Meter:
     def _resource(self) -> str:
         connection = self._connection
         connection.check_urls()
-        if (self._entry.port or "").startswith(SCHEME):
+        if self._entry.is_virtual:
             return str(connection.rig.virtual_board(connection.target).resource)
         if self._entry.serial_number or self._entry.usb_path:
             connection.refresh()
@@ -133,12 +131,8 @@ def _dialect_of(connection: Connection) -> Dialect:
     target = connection.target
     if target.entry.options.keys() - {"timeout_s", "pause_s"} and not connection.trusted:
         raise untrusted(connection.file, f"names SCPI commands for {target.id!r}")
-    try:
-        dialect = Dialect.model_validate(target.board.options | target.entry.options)
-    except ValidationError as error:
-        raise InvalidArguments(
-            f"The options of {target.id!r}: {explain(error, Dialect)}", "Correct them."
-        ) from None
+    options = target.board.options | target.entry.options
+    dialect = validated(Dialect, options, "Correct them.", f"The options of {target.id!r}")
     if target.entry.channel > dialect.channels:
         raise InvalidArguments(
             f"A {target.board.name!r} has no channel {target.entry.channel}.", "Correct `channel` or `board`."

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from boardhand.errors import InvalidArguments, PermissionDenied, missing_extra
+from boardhand.bench.files import writing
+from boardhand.errors import InvalidArguments, missing_extra
 from boardhand.toolkit.text import printable
 
 IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -56,10 +57,8 @@ def plot_image(
         handles, labels = zip(*legend, strict=True)
         figure.legend(handles, [printable(label) for label in labels], loc="outside right upper")
         figure.savefig(image, format=path.suffix[1:].lower())
-    try:
+    with writing(path):
         path.write_bytes(image.getvalue())
-    except OSError as error:
-        raise PermissionDenied(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
     return path
 
 

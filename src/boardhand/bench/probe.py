@@ -12,12 +12,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from filelock import FileLock
-from pydantic import ValidationError
 
 from boardhand import cancel
 from boardhand.bench import stored
 from boardhand.bench.connection import BUSY_WAIT_S, Connection, untrusted
-from boardhand.catalog.strict import explain
+from boardhand.catalog.strict import validated
 from boardhand.diagnosis import Diagnosis, Frame, Verdict, describe_cortex_m_fault
 from boardhand.drivers.probe import ProbeDriver
 from boardhand.drivers.probe.faults import read_fault
@@ -152,10 +151,8 @@ class Probe:
     @cached_property
     def _link(self) -> Link:
         connection = self._connection
-        try:
-            options = ProbeOptions.model_validate(connection.options_for(connection.target.board))
-        except ValidationError as error:
-            raise InvalidArguments(explain(error, ProbeOptions), "Correct the device's options.") from None
+        given = connection.options_for(connection.target.board)
+        options = validated(ProbeOptions, given, "Correct the device's options.")
         if options.pack and not connection.trusted:
             raise untrusted(connection.file, "names a CMSIS pack, which can run programs on this computer")
         link = Link(options, connection.host, self._attachment)

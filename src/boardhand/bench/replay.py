@@ -9,10 +9,10 @@ from typing import Any
 
 from boardhand.bench.bench import Bench
 from boardhand.bench.device import Device
-from boardhand.bench.spans import write_file
+from boardhand.bench.files import write_file
 from boardhand.bench.stream import starting_cursor
-from boardhand.bench.virtual_ports import SCHEME
-from boardhand.catalog.benchfile import BenchFile, DeviceEntry, load_bench_file
+from boardhand.catalog.benchfile import BenchFile, load_bench_file
+from boardhand.catalog.entries import VIRTUAL, DeviceEntry
 from boardhand.errors import Unsupported
 from boardhand.timeline.records import Kind, Record
 from boardhand.timeline.store import RECORD_BYTES
@@ -39,7 +39,7 @@ def replay(path: str | Path, config: str | Path | BenchFile | None = None) -> It
     entries: dict[str, DeviceEntry] = {}
     with Bench.open(replace(file, devices=entries)) as bench:
         board = Replay(path, bench.policy.secrets)
-        entries["replay"] = DeviceEntry(port=f"{SCHEME}replay", line_ending=board.line_ending)
+        entries["replay"] = DeviceEntry(port=f"{VIRTUAL}replay", line_ending=board.line_ending)
         bench._virtual.plug("replay", board)
         yield bench.device("replay")
         board.finish()

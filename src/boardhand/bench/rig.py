@@ -10,9 +10,9 @@ from boardhand.bench import discovery
 from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
 from boardhand.bench.safe_states import SafeStates
-from boardhand.bench.virtual_ports import SCHEME, VirtualPorts
+from boardhand.bench.virtual_ports import VirtualPorts
 from boardhand.catalog.automation import Limits
-from boardhand.catalog.benchfile import DeviceEntry, place_of
+from boardhand.catalog.entries import DeviceEntry, place_of
 from boardhand.errors import PolicyDenied
 
 if TYPE_CHECKING:
@@ -101,9 +101,9 @@ class Rig:
             if self._is_restricted and (port := target.entry.flash_port):
                 flashed = self._locate(target.id, DeviceEntry(port=port))
                 self._check_allowed(flashed, f"{target.id!r} as its flash_port")
-        if (power := target.entry.power) and power.supply and _is_virtual(target.entry):
+        if (power := target.entry.power) and power.supply and target.entry.is_virtual:
             supply = self._bench.resolve(power.supply)
-            if _is_virtual(supply.entry) and "supply" in supply.board.capabilities:
+            if supply.entry.is_virtual and "supply" in supply.board.capabilities:
                 self.virtual_board(supply).powers(self.virtual_board(target))
 
     def virtual_board(self, target: Target) -> Any:
@@ -151,12 +151,8 @@ def _has_outputs(entry: DeviceEntry) -> bool:
     return not {"pins", "scpi", "python"}.isdisjoint(entry.capabilities)
 
 
-def _is_virtual(entry: DeviceEntry) -> bool:
-    return (entry.port or "").startswith(SCHEME)
-
-
 def _places(target: Target) -> set[str]:
-    if _is_virtual(target.entry):
+    if target.entry.is_virtual:
         return set()
     specs = filter(None, (target.spec, target.flash_spec))
     ports = filter(None, (target.port, target.entry.flash_port))

@@ -12,7 +12,7 @@ from serial.serialutil import PortNotOpenError, SerialBase, SerialException, Ser
 from boardhand import cancel
 from boardhand.bench.connection import MAX_WRITE_BYTES, Connection
 from boardhand.bench.pages import output_of
-from boardhand.catalog.benchfile import LineChanges
+from boardhand.catalog.entries import LineChanges
 from boardhand.errors import BoardhandError, Timeout
 
 if TYPE_CHECKING:

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from boardhand.drivers.protocols import ChipInfo, FlashSession
-from boardhand.errors import ImageInvalid, ImageMismatch, InvalidArguments, PermissionDenied
-from boardhand.folders import write_atomically
+from boardhand.errors import ImageInvalid, ImageMismatch, InvalidArguments
 from boardhand.images.model import Firmware, Image, Part, Segment
 from boardhand.toolkit.text import did_you_mean
 
@@ -67,16 +66,3 @@ def backup_firmware(path: Path, chip: ChipInfo) -> Firmware:
 
 def _verbatim(name: str, address: int, data: bytes) -> Part:
     return Part(Image("binary", (Segment(0, data),), addressed=False, name=name), address, verbatim=True)
-
-
-def check_new_file(path: Path) -> None:
-    if path.exists() or not path.absolute().parent.is_dir():
-        raise InvalidArguments(f"{path} exists already, or its folder does not.", "Choose another name.")
-
-
-def write_file(path: Path, data: bytes) -> Path:
-    try:
-        write_atomically(path.absolute(), data)
-    except OSError as error:
-        raise PermissionDenied(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
-    return path

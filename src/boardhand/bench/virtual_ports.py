@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from boardhand.bench.discovery import Target
 from boardhand.bench.stored import device_folder
-from boardhand.catalog.benchfile import DeviceEntry
 from boardhand.catalog.boards import board_named
+from boardhand.catalog.entries import VIRTUAL, DeviceEntry
 from boardhand.errors import InvalidArguments
 from boardhand.ports import open_ports
 from boardhand.ports.protocols import Ports, PortSpec
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from boardhand.virtual.board import VirtualBoard
     from boardhand.virtual.host import VirtualHost
 
-SCHEME = "virtual://"
 KEPT_TIMELINES = 50
 """Each run makes new ones. The latest can still be read after their bench has closed."""
 
@@ -49,7 +48,7 @@ class VirtualPorts:
 
     def target(self, name: str, entry: DeviceEntry) -> Target:
         if name not in self._paths:
-            self.plug(name, self._closing.enter_context(_make((entry.port or "").removeprefix(SCHEME))))
+            self.plug(name, self._closing.enter_context(_make((entry.port or "").removeprefix(VIRTUAL))))
         path = self._paths[name]
         described = board_named(entry.board or self.host.boards[path].board)
         spec = PortSpec(path, entry.applied_to(described.console), usb_path=path)

@@ -2,139 +2,21 @@
 
 import dataclasses
 import hashlib
-import os
-import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import Field
 
-from boardhand.catalog.automation import Wired, wiring_fault
-from boardhand.catalog.boards import board_named
-from boardhand.catalog.strict import StrictModel, explain
+from boardhand.catalog.automation import wiring_fault
+from boardhand.catalog.entries import DeviceEntry
+from boardhand.catalog.strict import StrictModel, validated
 from boardhand.errors import InvalidArguments, PermissionDenied
 from boardhand.folders import user_config_file, write_atomically
-from boardhand.line import DataBits, FlowControl, LineEnding, LineSettings, Parity
 from boardhand.toolkit.policy import PolicySettings
 
 FILE_NAME = "boardhand.toml"
 MAX_FILE_BYTES = 1 << 20
-
-_SPELLINGS = {
-    "parity": {"n": "none", "e": "even", "o": "odd", "m": "mark", "s": "space"},
-    "line_ending": {
-        "lf": "\n",
-        "cr": "\r",
-        "crlf": "\r\n",
-        "none": "",
-        r"\n": "\n",
-        r"\r": "\r",
-        r"\r\n": "\r\n",
-    },
-}
-
-
-class LineChanges(StrictModel):
-    """Line settings as people write them; what is left out stays as it is."""
-
-    baud: int | None = Field(default=None, ge=50, le=16_000_000)
-    data_bits: DataBits | None = None
-    parity: Parity | None = None
-    stop_bits: float | None = None
-    flow_control: FlowControl | None = None
-    dtr: bool | None = None
-    rts: bool | None = None
-    line_ending: LineEnding | None = None
-
-    @field_validator("parity", "flow_control", "line_ending", mode="before")
-    @classmethod
-    def _any_spelling(cls, value: object, info: ValidationInfo) -> object:
-        if not isinstance(value, str):
-            return value
-        return _SPELLINGS.get(info.field_name or "", {}).get(value.lower(), value.lower())
-
-    @field_validator("stop_bits")
-    @classmethod
-    def _known_stop_bits(cls, value: float | None) -> float | None:
-        if value not in (None, 1, 1.5, 2):
-            raise ValueError("should be 1, 1.5 or 2")
-        return value
-
-    def applied_to(self, settings: LineSettings) -> LineSettings:
-        changes = {name: getattr(self, name) for name in LineChanges.model_fields}
-        return dataclasses.replace(settings, **{k: v for k, v in changes.items() if v is not None})
-
-
-class DeviceEntry(LineChanges, Wired):
-    board: str | None = None
-    port: str | None = Field(default=None, min_length=1)
-    serial_number: str | None = None
-    usb_path: str | None = None
-    flash_port: str | None = Field(default=None, min_length=1)
-    place: str | None = Field(default=None, pattern=r"^\w[^\s=\x00]*$", max_length=200)
-    coordinator: str | None = Field(default=None, pattern=r"^(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?$")
-    place_port: str | None = Field(default=None, pattern=r"^[^\x00]+$")
-    """Which of a labgrid place's serial resources is the console."""
-    probe: str | None = None
-    target: str | None = None
-    pack: str | None = None
-    console: Literal["serial", "rtt"] = "serial"
-    overwrite: tuple[str, ...] = ()
-    """Partitions whose stored data a flash may destroy without asking."""
-    options: dict[str, Any] = Field(default_factory=dict)
-
-    @field_validator("board")
-    @classmethod
-    def _known_board(cls, name: str) -> str:
-        try:
-            return board_named(name).name
-        except InvalidArguments as error:
-            raise ValueError(str(error).rstrip(".")) from None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _probe_implies_board(cls, entry: Any) -> Any:
-        by_probe = isinstance(entry, dict) and ("probe" in entry or "target" in entry)
-        return {"board": "cortex-m", **entry} if by_probe else entry
-
-    @model_validator(mode="before")
-    @classmethod
-    def _wired_lines_rest_inactive(cls, entry: Any) -> Any:
-        """Else opening the port would hold the chip in reset, or make it start its bootloader."""
-        if not (isinstance(entry, dict) and isinstance(options := entry.get("options"), dict)):
-            return entry
-        wired = (options.get("reset_line"), options.get("boot_line"))
-        return {
-            line: f"!{line}" in wired for line in ("dtr", "rts") if line in wired or f"!{line}" in wired
-        } | entry
-
-    @model_validator(mode="after")
-    def _one_way_to_find_it(self) -> Self:
-        if self.port and (self.serial_number or self.usb_path):
-            raise ValueError("give either port, or serial_number and usb_path")
-        if self.place and any((self.port, self.serial_number, self.usb_path, self.probe, self.target)):
-            raise ValueError("a place takes no port, serial_number, usb_path, probe or target")
-        if (self.coordinator or self.place_port) and not self.place:
-            raise ValueError("coordinator and place_port need a place")
-        return self
-
-    @property
-    def coordinator_address(self) -> str:
-        """HOST:PORT, with labgrid's own defaults."""
-        address = (self.coordinator or os.environ.get("LG_COORDINATOR") or "127.0.0.1").lower()
-        return address if ":" in address.rpartition("]")[2] else f"{address}:20408"
-
-    @model_validator(mode="after")
-    def _limits_can_hold(self) -> Self:
-        if self.limits and not ("supply" in self.capabilities or (self.power and self.power.supply)):
-            raise ValueError("limits need a `board` that is a supply, or a supply as `power`")
-        return self
-
-    @property
-    def capabilities(self) -> tuple[str, ...]:
-        """Of the board that it names, if any."""
-        return board_named(self.board).capabilities if self.board else ()
 
 
 class _Content(StrictModel):
@@ -164,32 +46,19 @@ class BenchFile:
 
 def load_bench_file(config: str | Path | None = None) -> BenchFile:
     """The file that `config` names, else the nearest one from the working folder upward, if any."""
-    user = (
-        _parse(user_config_file(), read_raw(user_config_file()))
-        if user_config_file().is_file()
-        else _Content()
-    )
-    _check_wiring(user_config_file(), user.devices)
+    user_file = user_config_file()
+    user = _parse(user_file, read_raw(user_file)) if user_file.is_file() else _Content()
+    _check_wiring(user_file, user.devices)
     path = Path(config).expanduser().absolute() if config else nearest()
     if path is None:
         return BenchFile(devices=user.devices, own_devices=frozenset(user.devices), user_policy=user.policy)
     raw = read_raw(path)
     content = _parse(path, raw)
     trusted = bool(config) or _trust_mark(path, raw).exists()
-    if not content.devices:
-        own = user.devices
-    elif trusted:
-        own = {}
+    if content.devices:
+        own = {} if trusted else _described_again(user.devices, content.devices)
     else:
-        # Otherwise the file could shed a device's limits by describing it again.
-        own = {
-            name: entry
-            for name, entry in user.devices.items()
-            if name in content.devices
-            or any(_same_device(entry, other) for other in content.devices.values())
-        }
-        while wired := {wire.device for entry in own.values() for wire in entry.wires} - own.keys():
-            own |= {name: user.devices[name] for name in sorted(wired)}
+        own = user.devices
     added = {
         name: entry
         for name, entry in content.devices.items()
@@ -208,19 +77,21 @@ def load_bench_file(config: str | Path | None = None) -> BenchFile:
     )
 
 
+def _described_again(user: dict[str, DeviceEntry], listed: dict[str, DeviceEntry]) -> dict[str, DeviceEntry]:
+    """The user's entries for what a file lists, and all they are wired to: else it could shed limits."""
+    own = {
+        name: entry
+        for name, entry in user.items()
+        if name in listed or any(_same_device(entry, other) for other in listed.values())
+    }
+    while wired := {wire.device for entry in own.values() for wire in entry.wires} - own.keys():
+        own |= {name: user[name] for name in sorted(wired)}
+    return own
+
+
 def _check_wiring(path: Path, devices: dict[str, DeviceEntry]) -> None:
     if fault := wiring_fault(devices):
         raise InvalidArguments(f"{path}: {fault}", "Correct the bench file.")
-
-
-def place_of(port: str) -> str:
-    """One spelling for the several names of a port or a VISA resource."""
-    if serial := re.fullmatch(r"ASRL(.+?)(::INSTR)?", port, re.IGNORECASE):
-        port = f"COM{serial[1]}" if serial[1].isdecimal() else serial[1]
-    if "::" not in port and "://" not in port:
-        return os.path.normcase(os.path.realpath(port))
-    port = re.sub(r"^socket://(.*):(\d+)$", r"tcpip::\1::\2::socket", port.lower())
-    return re.sub(r"^([a-z]+)0::", r"\1::", port).replace("::localhost::", "::127.0.0.1::")
 
 
 def trust(path: Path, raw: bytes) -> None:
@@ -260,13 +131,12 @@ def read_raw(path: Path) -> bytes:
 
 def _parse(path: Path, raw: bytes) -> _Content:
     try:
-        content = _Content.model_validate(tomllib.loads(raw.decode("utf-8-sig")))
-    except ValidationError as error:
-        raise InvalidArguments(f"{path}: {explain(error, _Content)}", "Correct the bench file.") from None
+        table = tomllib.loads(raw.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InvalidArguments(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidArguments(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+    content = validated(_Content, table, "Correct the bench file.", path)
     # A pack is named relative to the file, not to wherever a command happens to run.
     devices = {
         name: entry.model_copy(update={"pack": str(path.parent / entry.pack)}) if entry.pack else entry

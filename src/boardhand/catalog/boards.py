@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from boardhand.catalog.strict import StrictModel, explain
+from boardhand.catalog.strict import StrictModel, validated
 from boardhand.errors import InvalidArguments
 from boardhand.folders import shipped
 from boardhand.line import LineSettings
@@ -45,11 +45,10 @@ class Board(StrictModel):
 
 def read_board(path: Path) -> Board:
     try:
-        return Board.model_validate({**tomllib.loads(path.read_text("utf-8-sig")), "name": path.stem})
-    except ValidationError as error:
-        raise InvalidArguments(f"{path}: {explain(error, Board)}", "Correct the board file.") from None
+        table = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise InvalidArguments(f"{path} is not valid TOML: {error}.", "Correct the board file.") from None
+    return validated(Board, table | {"name": path.stem}, "Correct the board file.", path)
 
 
 @cache

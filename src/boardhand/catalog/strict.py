@@ -1,22 +1,23 @@
 """Models for files that people write: an unknown key is an error that names the nearest known one."""
 
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from boardhand.toolkit.text import did_you_mean
+from boardhand.errors import InvalidArguments
+from boardhand.toolkit.text import explain
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-def explain(error: ValidationError, model: type[BaseModel]) -> str:
-    schema = model.model_json_schema()
-    keys = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
-    sentences = []
-    for problem in error.errors():
-        place = ".".join(map(str, problem["loc"]))
-        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            sentences.append(f"{place} is not a known key.{did_you_mean(str(problem['loc'][-1]), keys)}")
-        else:
-            sentences.append(f"{place}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": "))
-    return " ".join(sentences)
+def validated(model: type[Model], data: object, hint: str, subject: object = None) -> Model:
+    """`subject` is the file or the thing that `data` describes, for the error."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = explain(error, model)
+        raise InvalidArguments(f"{subject}: {problems}" if subject else problems, hint) from None

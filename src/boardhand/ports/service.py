@@ -17,11 +17,11 @@ from typing import NoReturn
 
 from boardhand import cancel
 from boardhand.errors import BoardhandError, DeviceBusy, InvalidArguments, Unsupported
-from boardhand.folders import state_dir
+from boardhand.folders import open_private, state_dir
 from boardhand.ports import holds, wire
 from boardhand.ports.owner import Owner
 from boardhand.ports.requests import ClientSession, Hangup, Requests, describe
-from boardhand.timeline.lock import open_private, try_lock
+from boardhand.timeline.lock import try_lock
 from boardhand.transports.system import SystemHost
 
 DEFAULT_IDLE_S = 600

@@ -6,10 +6,7 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-
-def open_private(path: Path, mode: str) -> FileIO:
-    """An unbuffered file that only this user can read."""
-    return FileIO(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+from boardhand.folders import open_private
 
 
 def try_lock(path: Path) -> FileIO | None:

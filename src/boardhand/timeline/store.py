@@ -17,8 +17,8 @@ from itertools import groupby
 from pathlib import Path
 
 from boardhand.errors import DeviceBusy, InvalidArguments, PermissionDenied
-from boardhand.folders import private_dir, state_dir
-from boardhand.timeline.lock import lock_holder, open_private, try_lock
+from boardhand.folders import open_private, private_dir, state_dir
+from boardhand.timeline.lock import lock_holder, try_lock
 from boardhand.timeline.records import Kind, Record
 from boardhand.timeline.segment import CAPACITY_BYTES, Segment
 

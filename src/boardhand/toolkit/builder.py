@@ -14,7 +14,7 @@ from boardhand.toolkit.context import ToolContext
 from boardhand.toolkit.device_tool import DeviceTool
 from boardhand.toolkit.schema import Schema, inlined, places
 from boardhand.toolkit.template import Template
-from boardhand.toolkit.text import did_you_mean
+from boardhand.toolkit.text import explain
 from boardhand.toolkit.threads import run_function
 
 if TYPE_CHECKING:
@@ -96,7 +96,8 @@ class Tool:
             text = str(source) if is_text else _read(Path(source))
             file = _ToolFile.model_validate_json(text.lstrip("\ufeff"))
         except ValidationError as error:
-            raise InvalidArguments(f"{origin} is malformed. {_explain(error)}", "Correct it.") from None
+            problems = explain(error, _ToolFile)
+            raise InvalidArguments(f"{origin} is malformed. {problems}", "Correct it.") from None
         except (OSError, ValueError) as error:
             raise InvalidArguments(f"{origin} cannot be read: {error}.", "Name a UTF-8 JSON file.") from None
         return cls(file.name, file.render()).schema(file.input_schema).read_only(file.read_only)
@@ -161,14 +162,3 @@ def _read(path: Path) -> str:
     if path.stat().st_size > MAX_TOOL_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_TOOL_FILE_BYTES} bytes")
     return path.read_text(encoding="utf-8")
-
-
-def _explain(error: ValidationError) -> str:
-    sentences = []
-    for problem in error.errors():
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            sentences.append(f"{key} is not a known key.{did_you_mean(key, _ToolFile.model_fields)}")
-        else:
-            sentences.append(f"{key}: {problem['msg']}.".removeprefix(": "))
-    return " ".join(sentences)

@@ -35,7 +35,7 @@ class AuditLog:
         if self._file is None or os.fstat(self._file.fileno()).st_nlink == 0:
             self.close()
             try:
-                self._file = FileIO(self.path, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+                self._file = folders.open_private(self.path, "a")
             except OSError as error:
                 hint = "Make it writable, or set BOARDHAND_STATE_DIR to a folder that is."
                 raise PermissionDenied(f"The audit log cannot be written: {error}.", hint) from None

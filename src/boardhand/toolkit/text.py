@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel, ValidationError
 
 # C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -33,6 +36,20 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     nearest = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def explain(error: "ValidationError", model: "type[BaseModel]") -> str:
+    """What is wrong with a file that a person wrote. An unknown key names the nearest known one."""
+    schema = model.model_json_schema()
+    keys = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+    sentences = []
+    for problem in error.errors():
+        place = ".".join(map(str, problem["loc"]))
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            sentences.append(f"{place} is not a known key.{did_you_mean(str(problem['loc'][-1]), keys)}")
+        else:
+            sentences.append(f"{place}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": "))
+    return " ".join(sentences)
 
 
 def map_strings(data: Any, change: Callable[[str], str]) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from boardhand.bench import Device
-from boardhand.bench.spans import write_file
+from boardhand.bench.files import check_new_file, write_file
 from boardhand.errors import InvalidArguments
 from boardhand.toolkit import ToolContext
 from boardhand.tools.base import Address, BoardTool, DeviceParams, Size
@@ -36,8 +36,8 @@ class ReadFlash(BoardTool[ReadFlashParams]):
         if path is None and (params.size is None or params.size > MAX_SHOWN_BYTES):
             hint = "Give an address and a smaller size, or an output_path."
             raise InvalidArguments(f"A result holds at most {MAX_SHOWN_BYTES} bytes of flash.", hint)
-        if path and (path.exists() or not path.parent.is_dir()):
-            raise InvalidArguments(f"{path} exists already, or its folder does not.", "Choose another name.")
+        if path:
+            check_new_file(path)
         data = device.read_flash(
             params.address, params.size, partition=params.partition, progress=ctx.progress
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from boardhand.bench import Device
-from boardhand.bench.spans import write_file
+from boardhand.bench.files import check_new_file, write_file
 from boardhand.errors import BoardhandError, InvalidArguments, PermissionDenied
 from boardhand.toolkit import ToolContext, ToolResult, untrusted
 from boardhand.toolkit.text import clip
@@ -100,8 +100,8 @@ class GetFile(PythonTool[GetParams]):
 
     def run(self, device: Device, params: GetParams, ctx: ToolContext) -> object:
         path = params.output_path
-        if path and (path.exists() or not path.parent.is_dir()):
-            raise InvalidArguments(f"{path} exists already, or its folder does not.", "Choose another name.")
+        if path:
+            check_new_file(path)
         data = device.python.get(params.path)
         if path:
             return {"path": str(write_file(path, data)), "size": len(data)}

@@ -1,7 +1,8 @@
-"""Boards that need no hardware, for boardhand's tests and for yours. Each name is imported on first use."""
+"""Boards that need no hardware, for boardhand's tests and for yours."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from boardhand import lazy
 
 if TYPE_CHECKING:
     from boardhand.virtual.board import UsbIdentity, VirtualBoard
@@ -9,21 +10,18 @@ if TYPE_CHECKING:
     from boardhand.virtual.faults import Fault
     from boardhand.virtual.host import VirtualHost
     from boardhand.virtual.mock import MockSerial, MockUsb
+else:
+    __getattr__ = lazy.exports(
+        __name__,
+        {
+            "Fault": "faults",
+            "MockSerial": "mock",
+            "MockUsb": "mock",
+            "UsbIdentity": "board",
+            "VirtualBoard": "board",
+            "VirtualEsp32C3": "esp",
+            "VirtualHost": "host",
+        },
+    )
 
 __all__ = ["Fault", "MockSerial", "MockUsb", "UsbIdentity", "VirtualBoard", "VirtualEsp32C3", "VirtualHost"]
-
-_MODULES = {
-    "Fault": "faults",
-    "MockSerial": "mock",
-    "MockUsb": "mock",
-    "UsbIdentity": "board",
-    "VirtualBoard": "board",
-    "VirtualEsp32C3": "esp",
-    "VirtualHost": "host",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

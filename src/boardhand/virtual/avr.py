@@ -40,7 +40,6 @@ class VirtualAvr(VirtualBoard):
         self.signature = signature
         self.banner = banner
         self.overruns = 0
-        self.sketch_starts = 0
         self.boot_start = flash.size - bootloader.size
         flash.load(self.boot_start, bytes(range(256)) * (bootloader.size // 256))
         self._bootloader = bootloader
@@ -150,7 +149,6 @@ class VirtualAvr(VirtualBoard):
                 return
             self._program = self._sketch_at = None
             if self.flash.read(0, 2) != b"\xff\xff":
-                self.sketch_starts += 1
                 self.send(self.banner, baud=115200)
 
 

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 import click
 
 from boardhand.bench import Bench, Device
-from boardhand.catalog.benchfile import BenchFile, DeviceEntry
+from boardhand.catalog.benchfile import BenchFile
+from boardhand.catalog.entries import DeviceEntry
 from boardhand.errors import BootFailed, Internal
 from boardhand.frontends.cli.output import progress_bar, say
 from boardhand.virtual.esp import demo_firmware

@@ -12,12 +12,12 @@ from typing import Any, TextIO
 import click
 
 from boardhand.bench import export
+from boardhand.bench.files import check_new_file, writing
 from boardhand.bench.identity import remembered
 from boardhand.bench.lines import Line, lines_of
 from boardhand.bench.matching import SEARCH_TIMEOUT_S
 from boardhand.bench.recording import BATCH_BYTES, Recording, Since
-from boardhand.bench.spans import check_new_file
-from boardhand.errors import DeviceNotFound, InvalidArguments, PermissionDenied
+from boardhand.errors import DeviceNotFound, InvalidArguments
 from boardhand.frontends.cli.options import FILE, chosen_id, on_device, open_bench
 from boardhand.frontends.cli.output import report, say, wants_json
 from boardhand.frontends.cli.terminal import tolerate_any_text
@@ -119,7 +119,7 @@ def new_file(path: Path | None) -> Iterator[TextIO]:
         sys.stdout.flush()
         return
     check_new_file(path)
-    try:
+    with writing(path):
         file = path.open("x", encoding="utf-8", newline="")
         try:
             with file:
@@ -127,8 +127,6 @@ def new_file(path: Path | None) -> Iterator[TextIO]:
         except BaseException:
             path.unlink()
             raise
-    except OSError as error:
-        raise PermissionDenied(f"Cannot write {path}: {error.strerror}.", "Choose another place.") from None
 
 
 def _write(file: TextIO, form: str, lines: Iterable[Line]) -> None:

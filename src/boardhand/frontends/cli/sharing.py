@@ -136,7 +136,7 @@ def _run_with(command: Sequence[str], port: str | None, flash_port: str | None) 
 def _shared_target(device: "Device") -> "Target":
     """Opened the usual way first, which refuses a port that an untrusted bench file names."""
     connection = device._connection
-    if (connection.target.port or "").startswith("virtual://"):
+    if connection.target.entry.is_virtual:
         raise Unsupported(f"{device.id} is virtual, and lives only inside one command.", "Name a real port.")
     connection.open(required=False)
     return connection.target

@@ -11,8 +11,8 @@ from pathlib import Path
 from boardhand import cancel
 from boardhand.bench import Bench, Device, stored
 from boardhand.bench.discovery import Target
-from boardhand.bench.virtual_ports import SCHEME
-from boardhand.catalog.benchfile import BenchFile, DeviceEntry, load_bench_file
+from boardhand.catalog.benchfile import BenchFile, load_bench_file
+from boardhand.catalog.entries import VIRTUAL, DeviceEntry
 from boardhand.errors import BoardhandError, BootFailed, DeviceAmbiguous, DeviceBusy, DeviceNotFound
 from boardhand.folders import write_atomically
 from boardhand.frontends.pytest_plugin.locks import BoardLock, lock_path, try_lock
@@ -44,7 +44,7 @@ class Pool:
     def file(self) -> BenchFile:
         with chdir(self.options.folder):
             file = load_bench_file(self.options.config)
-        virtual = {name: DeviceEntry(port=port) for name, port in self._names if port.startswith(SCHEME)}
+        virtual = {name: DeviceEntry(port=port) for name, port in self._names if port.startswith(VIRTUAL)}
         return replace(file, devices=file.devices | virtual)
 
     @property
@@ -118,7 +118,7 @@ class Pool:
     def _names(self) -> list[tuple[str, str]]:
         """Each device as it is called and as it was given. A virtual board is a new one each time."""
         return [
-            (f"virtual-{number}" if given.startswith(SCHEME) else given, given)
+            (f"virtual-{number}" if given.startswith(VIRTUAL) else given, given)
             for number, given in enumerate(self.options.devices, 1)
         ]
 
@@ -158,7 +158,7 @@ class Pool:
         """None while another worker has it. `queue_s` is how long to queue for a labgrid place."""
         target = self.bench.resolve(id)
         with ExitStack() as taking:
-            if not (target.entry.port or "").startswith(SCHEME):
+            if not target.entry.is_virtual:
                 if target.spec.key not in self._locks or not self._locks[target.spec.key].claimed:
                     self._locks[target.spec.key] = BoardLock(_place(target), self.options.job)
                 if not (turn := self._locks[target.spec.key].take_turn(id)):

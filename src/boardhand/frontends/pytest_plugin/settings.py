@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import pytest
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from boardhand.bench.stored import slug
 from boardhand.catalog.boards import Board, all_boards, board_named
-from boardhand.catalog.strict import StrictModel, explain
+from boardhand.catalog.strict import StrictModel, validated
 from boardhand.errors import InvalidArguments
 
 
@@ -74,10 +74,7 @@ class Wishes(StrictModel):
             if marker.args:
                 raise InvalidArguments("The boardhand marker takes only keywords.", "Write board='esp32c3'.")
             given = {**marker.kwargs, **given}
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            raise InvalidArguments(f"The boardhand marker: {explain(error, cls)}", "Correct it.") from None
+        return validated(cls, given, "Correct it.", "The boardhand marker")
 
     @field_validator("board", "needs", "firmware", mode="before")
     @classmethod

@@ -1,0 +1,150 @@
+"""One `[devices.NAME]` table of a bench file."""
+
+import dataclasses
+import os
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from boardhand.catalog.automation import Wired
+from boardhand.catalog.boards import board_named
+from boardhand.catalog.strict import StrictModel
+from boardhand.errors import InvalidArguments
+from boardhand.line import DataBits, FlowControl, LineEnding, LineSettings, Parity
+
+VIRTUAL = "virtual://"
+
+_SPELLINGS = {
+    "parity": {"n": "none", "e": "even", "o": "odd", "m": "mark", "s": "space"},
+    "line_ending": {
+        "lf": "\n",
+        "cr": "\r",
+        "crlf": "\r\n",
+        "none": "",
+        r"\n": "\n",
+        r"\r": "\r",
+        r"\r\n": "\r\n",
+    },
+}
+
+
+class LineChanges(StrictModel):
+    """Line settings as people write them; what is left out stays as it is."""
+
+    baud: int | None = Field(default=None, ge=50, le=16_000_000)
+    data_bits: DataBits | None = None
+    parity: Parity | None = None
+    stop_bits: float | None = None
+    flow_control: FlowControl | None = None
+    dtr: bool | None = None
+    rts: bool | None = None
+    line_ending: LineEnding | None = None
+
+    @field_validator("parity", "flow_control", "line_ending", mode="before")
+    @classmethod
+    def _any_spelling(cls, value: object, info: ValidationInfo) -> object:
+        if not isinstance(value, str):
+            return value
+        return _SPELLINGS.get(info.field_name or "", {}).get(value.lower(), value.lower())
+
+    @field_validator("stop_bits")
+    @classmethod
+    def _known_stop_bits(cls, value: float | None) -> float | None:
+        if value not in (None, 1, 1.5, 2):
+            raise ValueError("should be 1, 1.5 or 2")
+        return value
+
+    def applied_to(self, settings: LineSettings) -> LineSettings:
+        changes = {name: getattr(self, name) for name in LineChanges.model_fields}
+        return dataclasses.replace(settings, **{k: v for k, v in changes.items() if v is not None})
+
+
+class DeviceEntry(LineChanges, Wired):
+    board: str | None = None
+    port: str | None = Field(default=None, min_length=1)
+    serial_number: str | None = None
+    usb_path: str | None = None
+    flash_port: str | None = Field(default=None, min_length=1)
+    place: str | None = Field(default=None, pattern=r"^\w[^\s=\x00]*$", max_length=200)
+    coordinator: str | None = Field(default=None, pattern=r"^(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?$")
+    place_port: str | None = Field(default=None, pattern=r"^[^\x00]+$")
+    """Which of a labgrid place's serial resources is the console."""
+    probe: str | None = None
+    target: str | None = None
+    pack: str | None = None
+    console: Literal["serial", "rtt"] = "serial"
+    overwrite: tuple[str, ...] = ()
+    """Partitions whose stored data a flash may destroy without asking."""
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("board")
+    @classmethod
+    def _known_board(cls, name: str) -> str:
+        try:
+            return board_named(name).name
+        except InvalidArguments as error:
+            raise ValueError(str(error).rstrip(".")) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _probe_implies_board(cls, entry: Any) -> Any:
+        by_probe = isinstance(entry, dict) and ("probe" in entry or "target" in entry)
+        return {"board": "cortex-m", **entry} if by_probe else entry
+
+    @model_validator(mode="before")
+    @classmethod
+    def _wired_lines_rest_inactive(cls, entry: Any) -> Any:
+        """Else opening the port would hold the chip in reset, or make it start its bootloader."""
+        if not (isinstance(entry, dict) and isinstance(options := entry.get("options"), dict)):
+            return entry
+        wired = (options.get("reset_line"), options.get("boot_line"))
+        return {
+            line: f"!{line}" in wired for line in ("dtr", "rts") if line in wired or f"!{line}" in wired
+        } | entry
+
+    @model_validator(mode="after")
+    def _one_way_to_find_it(self) -> Self:
+        if self.port and (self.serial_number or self.usb_path):
+            raise ValueError("give either port, or serial_number and usb_path")
+        if self.place and any((self.port, self.serial_number, self.usb_path, self.probe, self.target)):
+            raise ValueError("a place takes no port, serial_number, usb_path, probe or target")
+        if (self.coordinator or self.place_port) and not self.place:
+            raise ValueError("coordinator and place_port need a place")
+        return self
+
+    @property
+    def coordinator_address(self) -> str:
+        """HOST:PORT, with labgrid's own defaults."""
+        address = (self.coordinator or os.environ.get("LG_COORDINATOR") or "127.0.0.1").lower()
+        return address if ":" in address.rpartition("]")[2] else f"{address}:20408"
+
+    @model_validator(mode="after")
+    def _limits_can_hold(self) -> Self:
+        if self.limits and not ("supply" in self.capabilities or (self.power and self.power.supply)):
+            raise ValueError("limits need a `board` that is a supply, or a supply as `power`")
+        return self
+
+    @property
+    def is_virtual(self) -> bool:
+        return (self.port or "").startswith(VIRTUAL)
+
+    @property
+    def capabilities(self) -> tuple[str, ...]:
+        """Of the board that it names, if any."""
+        return board_named(self.board).capabilities if self.board else ()
+
+
+def place_of(port: str) -> str:
+    """One spelling for the several names of a port or a VISA resource."""
+    if serial := re.fullmatch(r"ASRL(.+?)(::INSTR)?", port, re.IGNORECASE):
+        port = f"COM{serial[1]}" if serial[1].isdecimal() else serial[1]
+    if not is_url(port):
+        return os.path.normcase(os.path.realpath(port))
+    port = re.sub(r"^socket://(.*):(\d+)$", r"tcpip::\1::\2::socket", port.lower())
+    return re.sub(r"^([a-z]+)0::", r"\1::", port).replace("::localhost::", "::127.0.0.1::")
+
+
+def is_url(port: str) -> bool:
+    """A pyserial URL or a VISA resource."""
+    return "://" in port or "::" in port

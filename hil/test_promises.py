@@ -141,7 +141,7 @@ def test_speed(board, scratch, note):
 
 
 def test_replug(board, capsys):
-    connection = board._connection
+    connection = board.connection
 
     def is_connected():
         connection.refresh()

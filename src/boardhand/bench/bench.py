@@ -98,7 +98,7 @@ class Bench:
         if device_id is None and len(self.file.devices) == 1:
             device_id = next(iter(self.file.devices))
         if device_id in self._devices:
-            return self._devices[device_id]._connection.target
+            return self._devices[device_id].connection.target
         targets = self.devices()
         ids = [target.id for target in targets]
         if device_id is None:

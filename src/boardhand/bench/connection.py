@@ -2,17 +2,21 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from boardhand import cancel
 from boardhand.bench.discovery import Target
+from boardhand.bench.history import History
+from boardhand.bench.reader import Reader
+from boardhand.bench.recording import Recording
 from boardhand.bench.stream import Stream
 from boardhand.catalog.benchfile import BenchFile
 from boardhand.catalog.boards import Board
 from boardhand.catalog.entries import VIRTUAL, is_url
+from boardhand.diagnosis import Diagnosis, decode
 from boardhand.errors import (
     DeviceAmbiguous,
     DeviceBusy,
@@ -57,6 +61,9 @@ class Connection:
     turns: dict[str, Turn]
     rig: "Rig"
 
+    def __post_init__(self) -> None:
+        self.reader = Reader(self)
+
     @property
     def key(self) -> str:
         return self.target.spec.key
@@ -68,6 +75,10 @@ class Connection:
     @property
     def uses_rtt(self) -> bool:
         return self.target.entry.console == "rtt" and self.probe is not None
+
+    @property
+    def has_console(self) -> bool:
+        return "console" in self.target.board.capabilities or self.uses_rtt
 
     @cached_property
     def probe(self) -> "Probe | None":
@@ -143,6 +154,19 @@ class Connection:
         if required and self.uses_rtt and self.probe:
             self.probe.check_listening()
         return Stream(port, self.secrets)
+
+    def recording(self) -> Recording:
+        return Recording(self.key, self.secrets)
+
+    def with_fault(self, diagnosis: Diagnosis) -> Diagnosis:
+        return self.probe.with_fault(diagnosis) if self.probe else diagnosis
+
+    def decoded(self, diagnosis: Diagnosis) -> Diagnosis:
+        """With the ELF of the board's last flash, where that helps."""
+        if diagnosis.addresses and (elf := History.last_seen_on(self.key).elf):
+            with suppress(InvalidArguments):
+                return decode(diagnosis, elf)
+        return diagnosis
 
     def send(self, port: Port, data: bytes) -> int:
         """Returns the cursor of the write's mark."""

@@ -1,47 +1,50 @@
-"""A device on the bench: its console, and all that goes through its driver."""
+"""A device on the bench: all that a script can ask of it. The subpackages do the work."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boardhand.bench.bootloader import Approve, Consent, Visit, visit_bootloader
-from boardhand.bench.console import matcher_for
-from boardhand.bench.controls import Controls
+from boardhand.bench.console import Console
 from boardhand.bench.files import check_new_file, write_file
-from boardhand.bench.matching import Matcher
+from boardhand.bench.judging import flash_and_judge
+from boardhand.bench.matching import matcher_for
+from boardhand.bench.power import power_of, power_up
 from boardhand.bench.results import Boot, FlashResult
 from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
 from boardhand.bench.spans import backup_firmware, erasure, span_of
 from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.bench.workflow import Progress
+from boardhand.catalog.automation import PinMode
 from boardhand.catalog.boards import Board
-from boardhand.diagnosis import Verdict
 from boardhand.drivers.protocols import MemoryReader, Recoverer, Resetter
 from boardhand.errors import Unsupported
-from boardhand.images.model import Firmware
-from boardhand.timeline.records import Kind
 
 if TYPE_CHECKING:
+    from boardhand.bench.instrument import Measurement
     from boardhand.bench.micropython import Python
+    from boardhand.bench.pins import Pins
+    from boardhand.bench.supply import SupplyState
+    from boardhand.drivers.pins import AdcReading
 
 
-class Device(Controls):
+class Device(Console):
     @property
     def id(self) -> str:
-        return self._connection.target.id
+        return self.connection.target.id
 
     @property
     def board(self) -> Board:
-        return self._connection.target.board
+        return self.connection.target.board
 
     @property
     def python(self) -> "Python":
         """Code and files, where the console runs MicroPython or CircuitPython."""
         from boardhand.bench.micropython import Python
 
-        return Python(self._connection)
+        return Python(self.connection)
 
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.board.name}>"
@@ -77,7 +80,7 @@ class Device(Controls):
             visit.restart = reset or dry_run
             return visit.program(firmware, consent, progress, dry_run=dry_run)
 
-        return self._flash(program, firmware, matcher, timeout_s)
+        return flash_and_judge(self.connection, program, firmware, matcher, timeout_s)
 
     def reset(self, *, until: str | None = None, timeout_s: float | None = None) -> Boot:
         """Restart the firmware and judge its boot. With no way to, the verdict is `unchecked`."""
@@ -87,8 +90,8 @@ class Device(Controls):
                 driver.reset()
             else:
                 wiring.reset_by_wire()
-        boot = self._watch_boot(wiring.mark, wiring.mark is not None, matcher, timeout_s)
-        follow(self._connection)
+        boot = self._reader.watch_boot(wiring.mark, wiring.mark is not None, matcher, timeout_s)
+        follow(self.connection)
         if failure := boot.failure(boot.summary(), boot.as_data()):
             raise failure
         return boot
@@ -112,7 +115,7 @@ class Device(Controls):
                 )
             return visit.program(visit.history.firmware(entry), self._consent(approve, overwrite), progress)
 
-        return self._flash(program, None, matcher_for(until), timeout_s)
+        return flash_and_judge(self.connection, program, None, matcher_for(until), timeout_s)
 
     def erase_flash(
         self,
@@ -133,7 +136,7 @@ class Device(Controls):
             question = f"Erase {what} of {visit.board_name}?" if always_ask else ""
             return visit.program(blanks, consent, progress, question=question)
 
-        return self._flash(program, None, None, None, watch=False)
+        return flash_and_judge(self.connection, program, None, None, None, watch=False)
 
     def read_flash(
         self,
@@ -169,7 +172,7 @@ class Device(Controls):
             firmware = backup_firmware(Path(path), visit.session.info)
             return visit.program(firmware, self._consent(approve, overwrite), progress)
 
-        return self._flash(program, None, matcher_for(until), timeout_s)
+        return flash_and_judge(self.connection, program, None, matcher_for(until), timeout_s)
 
     def device_info(self) -> dict[str, Any]:
         """The chip, its MAC or unique id, partitions and security state. The board restarts afterwards."""
@@ -200,7 +203,7 @@ class Device(Controls):
 
     def read_memory(self, address: int, size: int) -> bytes:
         """Through the debug probe, without halting the core."""
-        if probe := self._connection.probe:
+        if probe := self.connection.probe:
             return probe.read_memory(address, size)
         with self._wired("reading memory") as wiring:
             if isinstance(driver := wiring.driver(self.board), MemoryReader):
@@ -209,72 +212,93 @@ class Device(Controls):
 
     def hold(self, purpose: str = "held by a script", wait_s: float = 0) -> AbstractContextManager[None]:
         """Keep the device to this bench: others may read it, but not write, flash or reset."""
-        return self._connection.open(required=False, wait_s=wait_s).lease(purpose, wait_s)
+        return self.connection.open(required=False, wait_s=wait_s).lease(purpose, wait_s)
+
+    def gpio_read(self, pin: int | str) -> int:
+        """`pin` is a number, or a name from the bench file. By its name, an active-low pin is 1 when low."""
+        return self._pins.read(pin)
+
+    def gpio_write(self, pin: int | str, value: int) -> None:
+        self._pins.write(pin, value)
+
+    def gpio_pulse(self, pin: int | str, duration_s: float, value: int = 1) -> None:
+        """Hold `value` for a time, then the other one."""
+        self._pins.pulse(pin, duration_s, value)
+
+    def gpio_mode(self, pin: int | str, mode: PinMode = "input") -> None:
+        """Stop driving the pin, and make it an input."""
+        self._pins.set_mode(pin, mode)
+
+    def adc_read(self, pin: int | str) -> "AdcReading":
+        return self._pins.read_adc(pin)
+
+    def power_off(self) -> None:
+        with power_of(self.connection) as (power, port):
+            power.off(port)
+
+    def power_on(
+        self, *, until: str | None = None, timeout_s: float | None = None, approve: Approve | None = None
+    ) -> Boot | None:
+        """Switch the power on and judge the boot. None if it was on already."""
+        return power_up(self.connection, lambda power, port: power.on(port, approve), until, timeout_s)
+
+    def power_cycle(
+        self,
+        *,
+        off_s: float | None = None,
+        until: str | None = None,
+        timeout_s: float | None = None,
+        approve: Approve | None = None,
+    ) -> Boot:
+        """Switch the power off and on, and judge the boot as `reset` does."""
+        boot = power_up(
+            self.connection, lambda power, port: power.cycle(port, approve, off_s), until, timeout_s
+        )
+        assert boot is not None
+        return boot
+
+    def set_supply(
+        self,
+        *,
+        volts: float | None = None,
+        amps: float | None = None,
+        output: bool | None = None,
+        approve: Approve | None = None,
+    ) -> "SupplyState":
+        """Change what is given, within the limits, and return the settings as they read back."""
+        from boardhand.bench.supply import supply_for
+
+        return supply_for(self.connection).set(volts, amps, output, approve)
+
+    def measure(self, quantity: str = "volts") -> "Measurement":
+        from boardhand.bench.supply import instrument_for
+
+        return instrument_for(self.connection).measure(quantity)
+
+    def send_scpi(self, command: str, *, approve: Approve | None = None) -> str:
+        """Returns the reply, if any. Limits hold, and what cannot be checked against them needs a yes."""
+        from boardhand.bench.supply import instrument_for
+
+        return instrument_for(self.connection).send(command, approve)
+
+    @cached_property
+    def _pins(self) -> "Pins":
+        from boardhand.bench.pins import Pins
+
+        return Pins(self.connection)
 
     def _consent(self, approve: Approve | None, overwrite: Collection[str], *named: str) -> Consent:
-        by_operator = self._connection.target.entry.overwrite if self._connection.trusted else ()
+        by_operator = self.connection.target.entry.overwrite if self.connection.trusted else ()
         return Consent(
             approve, [*([overwrite] if isinstance(overwrite, str) else overwrite), *named, *by_operator]
         )
 
     @contextmanager
     def _wired(self, purpose: str) -> Iterator[BenchWiring]:
-        with self._connection.exclusive(purpose) as port, BenchWiring(self._connection, port) as wiring:
+        with self.connection.exclusive(purpose) as port, BenchWiring(self.connection, port) as wiring:
             yield wiring
 
     @contextmanager
     def _visit(self, purpose: str) -> Iterator[Visit]:
-        with self._wired(purpose) as wiring, visit_bootloader(self._connection, wiring, None) as visit:
+        with self._wired(purpose) as wiring, visit_bootloader(self.connection, wiring, None) as visit:
             yield visit
-
-    def _flash(
-        self,
-        program: Callable[[Visit], FlashResult],
-        firmware: Firmware | None,
-        matcher: Matcher | None,
-        timeout_s: float | None,
-        watch: bool = True,
-    ) -> FlashResult:
-        connection = self._connection
-        cycled = self._cycle_if_absent()
-        # The lease lasts through the boot, so that the verdict is about this flash alone.
-        with connection.exclusive("flashing") as port:
-            with (
-                BenchWiring(connection, port, cycled) as wiring,
-                visit_bootloader(connection, wiring, firmware) as visit,
-            ):
-                result = program(visit)
-            if visit.entry is None:
-                return result
-            mark = port.mark(Kind.FLASH, result.image_sha256[:12]) if wiring.mark is None else wiring.mark
-            port.set_bookmark(mark)
-            visit.entry.update(timeline=connection.key, cursor=mark)
-            if not (watch and visit.restart):
-                visit.history.save()
-                return result
-            boot = self._watch_boot(mark, wiring.mark is not None, matcher, timeout_s)
-            follow(connection)
-            result = replace(result, boot=boot)
-            if firmware and boot.verdict is Verdict.SILENT:
-                result = replace(result, notes=result.notes + _why_silent(firmware, wiring.settings.baud))
-            failure = boot.failure(result.summary(), result.as_data())
-            if boot.verdict in (Verdict.CRASHED, Verdict.BOOT_LOOP):
-                visit.entry["booted_well"] = False
-            elif boot.verdict is Verdict.OK and failure is None:
-                visit.entry["booted_well"] = True
-            visit.history.save()
-        if failure:
-            raise failure
-        return result
-
-
-def _why_silent(firmware: Firmware, baud: int) -> tuple[str, ...]:
-    if firmware.console == "none":
-        return ("The build has its console turned off.",)
-    if firmware.console_baud not in (None, baud) and firmware.console in (None, "uart"):
-        return (f"The build's console runs at {firmware.console_baud} baud, and the port at {baud}.",)
-    if firmware.console:
-        return (
-            f"The build sends its console to {firmware.console.upper()}; check that this port is that one.",
-        )
-    return ()

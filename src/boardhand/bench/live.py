@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boardhand.bench.console import Console
+from boardhand.bench.connection import Connection
 from boardhand.bench.lines import Line, LineSplitter
 from boardhand.bench.recording import Since
 from boardhand.bench.stream import DUMP_QUIET_S
@@ -20,26 +20,28 @@ SECRET_PAUSE_S = 1.0
 
 
 @contextmanager
-def follow(device: Console, reason: str, since: Since, max_past_bytes: int | None = None) -> Iterator["Feed"]:
+def follow(
+    connection: Connection, reason: str, since: Since, max_past_bytes: int | None = None
+) -> Iterator["Feed"]:
     """Keeps the port meanwhile, and waits for a device that is not plugged in."""
-    port = device._connection.open(required=False)
+    port = connection.open(required=False)
     with port.keep(reason):
-        recording = device._recording()
+        recording = connection.recording()
         start = recording.cursor(since)
         if max_past_bytes is not None and recording.end - start > max_past_bytes:
             start = recording.line_start(recording.end - max_past_bytes)
-        yield Feed(device, port, start)
+        yield Feed(connection, port, start)
 
 
 class Feed:
     """It only ever reads, so it does not take back a port that was released or lent."""
 
-    def __init__(self, device: Console, port: Port, start: int) -> None:
+    def __init__(self, connection: Connection, port: Port, start: int) -> None:
         self.port = port
         self.splitter = LineSplitter()
-        self._device = device
+        self._connection = connection
         self._cursor = start
-        self._masker = device._recording().masker(start)
+        self._masker = connection.recording().masker(start)
         self._watcher = BootWatcher(saved=True)
         self._heard_at = time.monotonic()
         self._looked_at = 0.0
@@ -91,4 +93,4 @@ class Feed:
         self._watcher, self._suspected = BootWatcher(saved=True), False
         if diagnosis.verdict in (Verdict.OK, Verdict.SILENT):
             return []
-        return [Line(cursor, when, CRASH, self._device._decoded(diagnosis).summary())]
+        return [Line(cursor, when, CRASH, self._connection.decoded(diagnosis).summary())]

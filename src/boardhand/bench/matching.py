@@ -186,6 +186,16 @@ class BytesMatcher:
         return None
 
 
+def matcher_for(until: str | None, regex: bool = False, encoding: str = "text") -> Matcher | None:
+    if until is None:
+        return None
+    if encoding == "text":
+        return TextMatcher(until, regex)
+    if regex:
+        raise InvalidArguments("A regular expression cannot match hex.", "Give `until` as the exact bytes.")
+    return BytesMatcher(from_hex(until))
+
+
 def _first_match(pattern: Any, text: str, start: int, end: int) -> Any:
     """Searches in overlapping windows, as a search for `a.*b` takes the square of its length."""
     deadline = time.thread_time() + SEARCH_TIMEOUT_S

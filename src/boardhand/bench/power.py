@@ -2,16 +2,26 @@
 
 import subprocess
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
 from boardhand import cancel
 from boardhand.bench.bootloader import Approve
-from boardhand.bench.connection import Connection, untrusted
+from boardhand.bench.connection import BUSY_WAIT_S, QUEUE_WAIT_S, Connection, untrusted
+from boardhand.bench.matching import matcher_for
+from boardhand.bench.results import Boot
+from boardhand.bench.wiring import follow
 from boardhand.catalog.automation import Power, Wire
-from boardhand.errors import InvalidArguments, PermissionDenied, Timeout, Unsupported, VerifyFailed
+from boardhand.errors import (
+    DeviceNotFound,
+    InvalidArguments,
+    PermissionDenied,
+    Timeout,
+    Unsupported,
+    VerifyFailed,
+)
 from boardhand.folders import user_config_file
 from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind
@@ -36,6 +46,9 @@ class DevicePower:
         self._connection = connection
         self._settings = connection.target.entry.power or Power()
         self._switch = _switch_for(connection, self._settings)
+
+    def is_on(self) -> bool | None:
+        return self._switch.is_on()
 
     def off(self, port: Port) -> None:
         self._switch.switch(False)
@@ -75,6 +88,52 @@ class DevicePower:
         return mark
 
 
+@contextmanager
+def power_of(connection: Connection) -> Iterator[tuple[DevicePower, Port]]:
+    """Unlike `Connection.exclusive`, for a device that may be off the bus."""
+    with connection.turn("switching its power", QUEUE_WAIT_S):
+        connection.refresh()
+        port = connection.open(required=False)
+        with port.lease("switching its power", BUSY_WAIT_S):
+            yield DevicePower(connection), port
+
+
+def power_up(
+    connection: Connection,
+    start: Callable[[DevicePower, Port], int | None],
+    until: str | None,
+    timeout_s: float | None,
+) -> Boot | None:
+    matcher = matcher_for(until)
+    with power_of(connection) as (power, port):
+        if (mark := start(power, port)) is None:
+            return None
+        if matcher is None and "console" in connection.target.board.capabilities:
+            power.await_port(port)
+        boot = connection.reader.watch_boot(mark, True, matcher, timeout_s)
+        follow(connection)
+    if failure := boot.failure(boot.summary(), boot.as_data()):
+        raise failure
+    return boot
+
+
+def cycle_if_absent(connection: Connection) -> bool:
+    """Before a flash: a board that has dropped off the bus gets its one power cycle now."""
+    entry = connection.target.entry
+    allowed = entry.power and entry.power.cycle_if_unanswered
+    if not allowed or entry.flash_port or entry.probe or connection.find_again():
+        return False
+    with power_of(connection) as (power, port):
+        power.cycle(port, approve=None)
+        power.await_port(port)
+    if not connection.find_again():
+        raise DeviceNotFound(
+            f"{connection.target.id} is not plugged in, and a power cycle did not bring it back.",
+            "Check its cable, and its `power` in the bench file.",
+        )
+    return True
+
+
 class _PlainSwitch:
     """One that needs no preparing."""
 
@@ -99,7 +158,7 @@ def _switch_for(connection: Connection, power: Power) -> Switch:
     if power.supply:
         from boardhand.bench.supply import supply_for
 
-        return supply_for(rig.peer(power.supply)._connection)
+        return supply_for(rig.peer(power.supply).connection)
     if power.pin:
         wire = Wire.to_pin(power.pin)
         box = rig.peer(wire.device)

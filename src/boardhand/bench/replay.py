@@ -25,7 +25,7 @@ _STEPS: dict[Kind, Any] = {Kind.SENT: "sent", Kind.OUTPUT: "heard", Kind.RESET: 
 @contextmanager
 def record(device: Device, path: str | Path) -> Iterator[None]:
     """Save the block's exchange, after any output not yet read. A block that raises saves nothing."""
-    stream = device._connection.stream()
+    stream = device.connection.stream()
     start, now = starting_cursor(stream.port, None), stream.port.status().end
     yield
     records = stream.between(start, stream.port.status().end)
@@ -46,7 +46,7 @@ def replay(path: str | Path, config: str | Path | BenchFile | None = None) -> It
 
 
 def save_recording(device: Device, records: Iterable[Record], path: Path) -> None:
-    connection = device._connection
+    connection = device.connection
     line_ending = connection.open(required=False).status().settings.line_ending
     steps = _masked(_steps(records), connection.secrets)
     write_file(path, encode_recording(steps, device.board.name, line_ending))

@@ -74,7 +74,7 @@ class Supply(Meter):
     def _send_change(self, command: str, approve: Approve | None) -> str:
         """A raw command can reach any channel, so it must suit every entry for this instrument."""
         rig, effects = self._connection.rig, effects_of(command)
-        others = [Supply(rig.peer(name)._connection) for name in rig.other_channels(self._connection.target)]
+        others = [Supply(rig.peer(name).connection) for name in rig.other_channels(self._connection.target)]
         supplies = [self, *others]
         for supply in supplies:
             rig.check_wires(supply._id)

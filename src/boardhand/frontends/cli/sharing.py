@@ -66,7 +66,7 @@ def stop() -> None:
 def hold() -> None:
     """Keep recording a device until `release`."""
     device = chosen_device()
-    if device._connection.uses_rtt:
+    if device.connection.uses_rtt:
         raise Unsupported("RTT is read only while a command runs.", "Keep `boardhand monitor` open.")
     held = control.hold(_shared_target(device).spec)
     absent = "" if held.port else " It is not plugged in now."
@@ -98,14 +98,14 @@ def run(command: tuple[str, ...]) -> None:
     device = chosen_device()
     target = _shared_target(device)
     purpose = f"lent to {Path(command[0]).name}"  # Its arguments could hold secrets.
-    ports = device._connection.ports
+    ports = device.connection.ports
     names = [ports.open(spec, required=False).status().port for spec in _specs(target)]
     if (flash_port := names[-1]) is None and any("port}" in word for word in command):
         raise DeviceNotFound(f"{device.id} shows no serial port now.", "Plug it in, and try again.")
     with ExitStack() as loans:
         for spec in _specs(target):
             loans.enter_context(control.lend(ports, spec, purpose, LEASE_WAIT_S))
-        if probe := device._connection.probe:
+        if probe := device.connection.probe:
             loans.enter_context(probe.freed())
         exit_status = _run_with(command, names[0] or flash_port, flash_port)
         try:
@@ -135,7 +135,7 @@ def _run_with(command: Sequence[str], port: str | None, flash_port: str | None) 
 
 def _shared_target(device: "Device") -> "Target":
     """Opened the usual way first, which refuses a port that an untrusted bench file names."""
-    connection = device._connection
+    connection = device.connection
     if connection.target.entry.is_virtual:
         raise Unsupported(f"{device.id} is virtual, and lives only inside one command.", "Name a real port.")
     connection.open(required=False)

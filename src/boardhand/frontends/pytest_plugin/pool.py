@@ -18,7 +18,7 @@ from boardhand.folders import write_atomically
 from boardhand.frontends.pytest_plugin.locks import BoardLock, lock_path, try_lock
 from boardhand.frontends.pytest_plugin.preparing import Flasher
 from boardhand.frontends.pytest_plugin.settings import Options, Wishes
-from boardhand.frontends.pytest_plugin.watch import absence, has_console
+from boardhand.frontends.pytest_plugin.watch import absence
 from boardhand.ports import control, service_enabled
 
 POLL_S = 0.02
@@ -171,17 +171,17 @@ class Pool:
                 taking.enter_context(device.hold("running tests", queue_s))
             self._give_power_back(device)
             self._check_present(device)
-            if has_console(device) or "flash" in device.board.capabilities:
+            if device.connection.has_console or "flash" in device.board.capabilities:
                 taking.enter_context(device.hold("running tests"))
             stack.push(taking.pop_all())
         return device
 
     def _give_power_back(self, device: Device) -> None:
-        if (note := _power_note(device._connection.key)).exists():
+        if (note := _power_note(device.connection.key)).exists():
             with suppress(BootFailed):  # The test's own reset will show that again.
                 device.power_on(timeout_s=0)
             note.unlink()
-            self.switched_on.add(device._connection.key)
+            self.switched_on.add(device.connection.key)
 
     def _check_present(self, device: Device) -> None:
         if cause := absence(device, patient=device.id not in self._missed):

@@ -42,7 +42,7 @@ class Flasher:
 
     def provide(self, device: Device, firmware: Path | None, erase: str | None) -> bool:
         """Whether the board was restarted on the way."""
-        key = device._connection.key
+        key = device.connection.key
         partition = "data" if erase == "all" else erase
         overwrite = ["all" if partition == "data" else partition] if partition else []
         flashing = firmware is not None and not self._holds(device, firmware)
@@ -53,27 +53,27 @@ class Flasher:
             if firmware and _overlap(erased.steps, self._flashed[key].steps):
                 self._flash(device, firmware, overwrite)  # The build brings data of its own.
         if firmware:
-            self._flashed[key].cursor = device._connection.open(required=False).status().end
+            self._flashed[key].cursor = device.connection.open(required=False).status().end
         return flashing or bool(partition)
 
     def _holds(self, device: Device, path: Path) -> bool:
-        flashed = self._flashed.get(device._connection.key)
+        flashed = self._flashed.get(device.connection.key)
         if flashed is None or flashed.path != path:
             return False
-        stream = device._connection.stream(required=False)
+        stream = device.connection.stream(required=False)
         return not any(
             record.kind is Kind.GAP or (record.kind is Kind.FLASH and record.data != flashed.note)
             for record in stream.between(flashed.cursor, stream.port.status().end)
         )
 
     def _flash(self, device: Device, path: Path, overwrite: list[str]) -> None:
-        self._flashed.pop(device._connection.key, None)
+        self._flashed.pop(device.connection.key, None)
         try:
             result: FlashResult = device.flash(self.load(path), timeout_s=0, overwrite=overwrite)
             steps, sha256 = result.steps, result.image_sha256
         except BootFailed as failure:  # It was written. Its crash is the test's to report.
             steps, sha256 = (Step("unknown", 0, 1 << 32, "write"),), failure.data["image_sha256"]
-        self._flashed[device._connection.key] = _Flashed(path, 0, steps, sha256[:12].encode())
+        self._flashed[device.connection.key] = _Flashed(path, 0, steps, sha256[:12].encode())
 
 
 def restart(device: Device) -> bool:

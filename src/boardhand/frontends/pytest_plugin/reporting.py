@@ -63,7 +63,7 @@ def mask_secrets(report: pytest.TestReport, trial: Trial) -> None:
     """The console comes masked, but a traceback shows what the test itself sent or awaited."""
     if report.failed and (watch := next(iter(trial.watches.values()), None)):
         text = report.longreprtext
-        if (masked := watch.device._connection.secrets.mask(text)) != text:
+        if (masked := watch.device.connection.secrets.mask(text)) != text:
             report.longrepr = masked
 
 
@@ -98,11 +98,11 @@ def _bench_fault(error: BaseException, trial: Trial) -> str | None:
 
 
 def _fault_of(watch: Watch, error: BaseException) -> str | None:
-    id, connection = watch.device.id, watch.device._connection
+    id, connection = watch.device.id, watch.device.connection
     with suppress(errors.BoardhandError):
         if cause := absence(watch.device):
             return cause
-        if connection.target.entry.power and DevicePower(connection)._switch.is_on() is False:
+        if connection.target.entry.power and DevicePower(connection).is_on() is False:
             return f"The power of {id} is off."
     if watch.was_cut_off and isinstance(error, errors.Timeout | pytest.fail.Exception):
         return f"{id} was disconnected for a while during the test."

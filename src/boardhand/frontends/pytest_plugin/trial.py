@@ -13,7 +13,7 @@ from boardhand.errors import BoardhandError, DeviceNotFound, Disconnected, Inval
 from boardhand.frontends.pytest_plugin.pool import Pool
 from boardhand.frontends.pytest_plugin.preparing import await_boot, fresh_cursor, restart
 from boardhand.frontends.pytest_plugin.settings import Wishes, file_name
-from boardhand.frontends.pytest_plugin.watch import Watch, absence, has_console
+from boardhand.frontends.pytest_plugin.watch import Watch, absence
 from boardhand.line import LineSettings
 from boardhand.toolkit.text import printable
 
@@ -107,9 +107,9 @@ class Trial:
             self._replays.close()
         with self._leases:
             for watch in self.watches.values():
-                watch.device.on_wait = None
+                watch.device.connection.reader.on_wait = None
                 if watch.was_switched_on:
-                    self._pool.switched_on.add(watch.device._connection.key)
+                    self._pool.switched_on.add(watch.device.connection.key)
             if self._devices and self._crashes_when_passed is None:
                 self._pool.make_safe()
 
@@ -152,8 +152,8 @@ class Trial:
             return leased
         self._devices[leased.id] = leased
         restarted = self._pool.flasher.provide(leased, firmware, erase) or restart(leased)
-        if has_console(leased):
-            port = leased._connection.open(required=False)
+        if leased.connection.has_console:
+            port = leased.connection.open(required=False)
             self._leases.callback(_restore_settings, leased, port.status().settings)
             start = await_boot(port) if restarted else fresh_cursor(port, self.item.nodeid)
             self._watch(role, leased, start, restarted)
@@ -238,6 +238,6 @@ def _role(index: int) -> str:
 
 def _restore_settings(device: Device, settings: LineSettings) -> None:
     with suppress(BoardhandError):
-        port = device._connection.open(required=False)
+        port = device.connection.open(required=False)
         if port.status().settings != settings:
             port.configure(settings)

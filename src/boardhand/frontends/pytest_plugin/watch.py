@@ -51,7 +51,7 @@ class Watch:
         self.was_cut_off = False
         """The port went away while the firmware ran, and not as part of a reset."""
         self.was_switched_on = False
-        self._stream = device._connection.stream(required=False)
+        self._stream = device.connection.stream(required=False)
         self._stream.port.set_bookmark(start)
         self._cursor = self._judged_from = start
         self._watcher = BootWatcher()
@@ -61,7 +61,7 @@ class Watch:
         self._in_reset = False
         self._last_sent = -1
         self._told: list[Told] = []
-        device.on_wait = self._note_wait
+        device.connection.reader.on_wait = self._note_wait
 
     @property
     def crashes(self) -> list[Crash]:
@@ -159,11 +159,7 @@ class Watch:
             and (told.line is None or told.line in diagnosis.excerpt)
             for told in self._told
         )
-        return Crash(self.device._decoded(diagnosis), expected)
-
-
-def has_console(device: Device) -> bool:
-    return "console" in device.board.capabilities or device._connection.uses_rtt
+        return Crash(self.device.connection.decoded(diagnosis), expected)
 
 
 def absence(device: Device, patient: bool = True) -> str | None:
@@ -176,11 +172,11 @@ def absence(device: Device, patient: bool = True) -> str | None:
 
 
 def _absence_now(device: Device) -> str | None:
-    connection = device._connection
+    connection = device.connection
     connection.refresh()
     if connection.target.state != "absent":
         try:
-            if not has_console(device) or connection.open().status().port or not connection.target.port:
+            if not connection.has_console or connection.open().status().port or not connection.target.port:
                 return None
         except (DeviceNotFound, Disconnected) as error:
             return str(error)

@@ -193,7 +193,7 @@ def test_an_instrument_with_no_identity_is_not_lost_for_good(open_bench, psu_ent
     ignoring(supply, monkeypatch, b"*IDN?")
     with pytest.raises(Timeout):
         open_bench(psu_entry("options = { timeout_s = 0.1 }")).device().send_scpi("BOGUS?")
-    monkeypatch.setattr("boardhand.bench.instrument.LATE_REPLY_S", 0)
+    monkeypatch.setattr("boardhand.bench.automation.instrument.LATE_REPLY_S", 0)
     assert open_bench(psu_entry()).device().send_scpi("OUTP?") == "0"
 
 

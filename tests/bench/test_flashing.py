@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boardhand import Bench
-from boardhand.bench import history
+from boardhand.bench.flashing import history
 from boardhand.drivers.esp.session import EspSession
 from boardhand.errors import (
     ApprovalRequired,

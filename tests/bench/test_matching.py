@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boardhand.bench.echo import still_to_echo
-from boardhand.bench.matching import BytesMatcher, TextMatcher, plain_text
-from boardhand.bench.pages import Pager, clipped
+from boardhand.bench.console.echo import still_to_echo
+from boardhand.bench.console.matching import BytesMatcher, TextMatcher, plain_text
+from boardhand.bench.console.pages import Pager, clipped
 from boardhand.errors import InvalidArguments
 from boardhand.timeline.records import Kind, Record
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boardhand.bench.lines import MAX_LINE_BYTES, lines_of
-from boardhand.bench.pages import output_of
+from boardhand.bench.console.lines import MAX_LINE_BYTES, lines_of
+from boardhand.bench.console.pages import output_of
+from boardhand.bench.console.recording import Masker
+from boardhand.bench.console.series import Sampler, numbers_in
 from boardhand.bench.plotting import plot_image, plot_text
-from boardhand.bench.recording import Masker
-from boardhand.bench.series import Sampler, numbers_in
 from boardhand.errors import InvalidArguments, Unsupported
 from boardhand.timeline.records import Kind, Record
 from boardhand.toolkit.secrets import Secrets

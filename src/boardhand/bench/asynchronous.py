@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from boardhand.bench.bench import Bench
+from boardhand.bench.console.recording import Since
 from boardhand.bench.device import Device
 from boardhand.bench.micropython import Python
-from boardhand.bench.recording import Since
 from boardhand.cancel import run_blocking
 from boardhand.catalog.boards import Board
 from boardhand.timeline.records import Record

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Self
 
 from boardhand.bench import discovery
+from boardhand.bench.automation.rig import Rig
 from boardhand.bench.connection import Connection, Turn
 from boardhand.bench.device import Device
 from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
-from boardhand.bench.rig import Rig
 from boardhand.bench.virtual_ports import VirtualPorts
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
 from boardhand.errors import DeviceAmbiguous, DeviceNotFound, Unsupported

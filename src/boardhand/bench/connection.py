@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from boardhand import cancel
+from boardhand.bench.console.reader import Reader
+from boardhand.bench.console.recording import Recording
+from boardhand.bench.console.stream import Stream
 from boardhand.bench.discovery import Target
-from boardhand.bench.history import History
-from boardhand.bench.reader import Reader
-from boardhand.bench.recording import Recording
-from boardhand.bench.stream import Stream
+from boardhand.bench.flashing.history import History
 from boardhand.catalog.benchfile import BenchFile
 from boardhand.catalog.boards import Board
 from boardhand.catalog.entries import VIRTUAL, is_url
@@ -30,9 +30,9 @@ from boardhand.toolkit.secrets import Secrets
 from boardhand.transports.protocols import Host
 
 if TYPE_CHECKING:
-    from boardhand.bench.labgrid import Place
+    from boardhand.bench.automation.rig import Rig
+    from boardhand.bench.labgrid.place import Place
     from boardhand.bench.probe import Probe
-    from boardhand.bench.rig import Rig
 
 BUSY_WAIT_S = 1.0
 QUEUE_WAIT_S = 600.0
@@ -92,7 +92,7 @@ class Connection:
     def place(self) -> "Place | None":
         if self.target.entry.place is None:
             return None
-        from boardhand.bench.labgrid import Place
+        from boardhand.bench.labgrid.place import Place
 
         return Place(self)
 

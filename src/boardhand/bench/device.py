@@ -6,27 +6,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boardhand.bench.bootloader import Approve, Consent, Visit, visit_bootloader
-from boardhand.bench.console import Console
+from boardhand.bench.automation.power import power_of, power_up
+from boardhand.bench.console.console import Console
+from boardhand.bench.console.matching import matcher_for
 from boardhand.bench.files import check_new_file, write_file
-from boardhand.bench.judging import flash_and_judge
-from boardhand.bench.matching import matcher_for
-from boardhand.bench.power import power_of, power_up
+from boardhand.bench.flashing.bootloader import Approve, Consent, Visit, visit_bootloader
+from boardhand.bench.flashing.judging import flash_and_judge
+from boardhand.bench.flashing.sources import CheckPath, File, Source, joined, load_source
+from boardhand.bench.flashing.spans import backup_firmware, erasure, span_of
+from boardhand.bench.flashing.wiring import BenchWiring, follow
+from boardhand.bench.flashing.workflow import Progress
 from boardhand.bench.results import Boot, FlashResult
-from boardhand.bench.sources import CheckPath, File, Source, joined, load_source
-from boardhand.bench.spans import backup_firmware, erasure, span_of
-from boardhand.bench.wiring import BenchWiring, follow
-from boardhand.bench.workflow import Progress
 from boardhand.catalog.automation import PinMode
 from boardhand.catalog.boards import Board
 from boardhand.drivers.protocols import MemoryReader, Recoverer, Resetter
 from boardhand.errors import Unsupported
 
 if TYPE_CHECKING:
-    from boardhand.bench.instrument import Measurement
+    from boardhand.bench.automation.instrument import Measurement
+    from boardhand.bench.automation.pins import Pins
+    from boardhand.bench.automation.supply import SupplyState
     from boardhand.bench.micropython import Python
-    from boardhand.bench.pins import Pins
-    from boardhand.bench.supply import SupplyState
     from boardhand.drivers.pins import AdcReading
 
 
@@ -266,24 +266,24 @@ class Device(Console):
         approve: Approve | None = None,
     ) -> "SupplyState":
         """Change what is given, within the limits, and return the settings as they read back."""
-        from boardhand.bench.supply import supply_for
+        from boardhand.bench.automation.supply import supply_for
 
         return supply_for(self.connection).set(volts, amps, output, approve)
 
     def measure(self, quantity: str = "volts") -> "Measurement":
-        from boardhand.bench.supply import instrument_for
+        from boardhand.bench.automation.supply import instrument_for
 
         return instrument_for(self.connection).measure(quantity)
 
     def send_scpi(self, command: str, *, approve: Approve | None = None) -> str:
         """Returns the reply, if any. Limits hold, and what cannot be checked against them needs a yes."""
-        from boardhand.bench.supply import instrument_for
+        from boardhand.bench.automation.supply import instrument_for
 
         return instrument_for(self.connection).send(command, approve)
 
     @cached_property
     def _pins(self) -> "Pins":
-        from boardhand.bench.pins import Pins
+        from boardhand.bench.automation.pins import Pins
 
         return Pins(self.connection)
 

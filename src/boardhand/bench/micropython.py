@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from boardhand.bench.connection import BUSY_WAIT_S, Connection
-from boardhand.bench.workflow import Progress, counting
+from boardhand.bench.flashing.workflow import Progress, counting
 from boardhand.drivers.micropython import Entry, Files, Repl
 from boardhand.drivers.micropython.files import check_file
 from boardhand.drivers.micropython.repl import encode_source

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from boardhand.bench.bench import Bench
+from boardhand.bench.console.stream import starting_cursor
 from boardhand.bench.device import Device
 from boardhand.bench.files import write_file
-from boardhand.bench.stream import starting_cursor
 from boardhand.catalog.benchfile import BenchFile, load_bench_file
 from boardhand.catalog.entries import VIRTUAL, DeviceEntry
 from boardhand.errors import Unsupported

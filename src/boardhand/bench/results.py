@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from boardhand.bench.pages import Reading
+from boardhand.bench.console.pages import Reading
 from boardhand.diagnosis import Diagnosis, Verdict
 from boardhand.drivers.protocols import Region
 from boardhand.errors import BoardhandError, BootFailed, Timeout

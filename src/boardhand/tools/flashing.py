@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from boardhand.bench import Device
-from boardhand.bench.history import image_sha256
+from boardhand.bench.flashing.history import image_sha256
+from boardhand.bench.flashing.sources import load_source
 from boardhand.bench.results import FlashResult
-from boardhand.bench.sources import load_source
 from boardhand.toolkit import Template, ToolContext, ToolResult, untrusted
 from boardhand.tools.base import Address, BoardTool, BootParams, DeviceParams, Size, heard
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from boardhand.bench.files import check_new_file, write_file
+from boardhand.bench.flashing.sources import Source
 from boardhand.bench.results import FlashResult
-from boardhand.bench.sources import Source
 from boardhand.frontends.cli.options import (
     FILE,
     NUMBER,

@@ -12,11 +12,11 @@ from typing import Any, TextIO
 import click
 
 from boardhand.bench import export
+from boardhand.bench.console.lines import Line, lines_of
+from boardhand.bench.console.matching import SEARCH_TIMEOUT_S
+from boardhand.bench.console.recording import BATCH_BYTES, Recording, Since
 from boardhand.bench.files import check_new_file, writing
 from boardhand.bench.identity import remembered
-from boardhand.bench.lines import Line, lines_of
-from boardhand.bench.matching import SEARCH_TIMEOUT_S
-from boardhand.bench.recording import BATCH_BYTES, Recording, Since
 from boardhand.errors import DeviceNotFound, InvalidArguments
 from boardhand.frontends.cli.options import FILE, chosen_id, on_device, open_bench
 from boardhand.frontends.cli.output import report, say, wants_json

@@ -13,8 +13,8 @@ from boardhand.toolkit.results import ToolResult
 from boardhand.toolkit.text import printable
 
 if TYPE_CHECKING:
+    from boardhand.bench.flashing.workflow import Progress
     from boardhand.bench.results import Step
-    from boardhand.bench.workflow import Progress
 
 MAP_CELLS = 48
 _MAP_STYLES = {"write": ("█", "yellow"), "skip": ("▒", "green"), "keep": ("░", "blue")}

@@ -13,11 +13,11 @@ import click
 
 from boardhand import cancel
 from boardhand.bench import export, plotting
+from boardhand.bench.console.lines import iso_time, lines_of
+from boardhand.bench.console.live import follow
+from boardhand.bench.console.recording import Since
+from boardhand.bench.console.series import Sample, Sampler, collect
 from boardhand.bench.files import check_new_file
-from boardhand.bench.lines import iso_time, lines_of
-from boardhand.bench.live import follow
-from boardhand.bench.recording import Since
-from boardhand.bench.series import Sample, Sampler, collect
 from boardhand.errors import InvalidArguments
 from boardhand.frontends.cli import terminal
 from boardhand.frontends.cli.log import MOMENT, chosen_recording, new_file

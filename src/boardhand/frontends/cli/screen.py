@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import click
 from rich.cells import cell_len
 
+from boardhand.bench.console.lines import Line
+from boardhand.bench.console.live import CRASH
 from boardhand.bench.export import local_time
-from boardhand.bench.lines import Line
-from boardhand.bench.live import CRASH
 from boardhand.timeline.records import Kind
 from boardhand.toolkit.text import printable
 

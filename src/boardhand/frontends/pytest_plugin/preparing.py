@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boardhand.bench import Device
+from boardhand.bench.flashing.sources import load_source
 from boardhand.bench.results import FlashResult, Step
-from boardhand.bench.sources import load_source
 from boardhand.errors import BootFailed, Unsupported
 from boardhand.images.model import Firmware
 from boardhand.ports.protocols import Port

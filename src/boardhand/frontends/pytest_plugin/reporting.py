@@ -8,9 +8,9 @@ import pytest
 
 import boardhand
 from boardhand import errors
+from boardhand.bench.automation.power import DevicePower
+from boardhand.bench.console.lines import lines_of
 from boardhand.bench.export import write_text
-from boardhand.bench.lines import lines_of
-from boardhand.bench.power import DevicePower
 from boardhand.diagnosis import Verdict
 from boardhand.frontends.pytest_plugin.settings import file_name
 from boardhand.frontends.pytest_plugin.trial import Trial

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 from boardhand import cancel
-from boardhand.bench.lines import MAX_LINE_BYTES
-from boardhand.bench.pages import clipped, output_of
+from boardhand.bench.console.lines import MAX_LINE_BYTES
+from boardhand.bench.console.pages import clipped, output_of
 from boardhand.errors import InvalidArguments
 from boardhand.timeline.records import Kind, Record
 from boardhand.timeline.store import StoredTimeline

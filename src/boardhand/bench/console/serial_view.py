@@ -11,7 +11,7 @@ from serial.serialutil import PortNotOpenError, SerialBase, SerialException, Ser
 
 from boardhand import cancel
 from boardhand.bench.connection import MAX_WRITE_BYTES, Connection
-from boardhand.bench.pages import output_of
+from boardhand.bench.console.pages import output_of
 from boardhand.catalog.entries import LineChanges
 from boardhand.errors import BoardhandError, Timeout
 

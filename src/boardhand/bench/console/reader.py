@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from boardhand.bench.matching import Matcher
-from boardhand.bench.pages import DEFAULT_CHARS, Encoding, Pager, Reading
+from boardhand.bench.console.matching import Matcher
+from boardhand.bench.console.pages import DEFAULT_CHARS, Encoding, Pager, Reading
+from boardhand.bench.console.stream import CrashWatch, Stream, Wait, starting_cursor
 from boardhand.bench.results import Boot
-from boardhand.bench.stream import CrashWatch, Stream, Wait, starting_cursor
 from boardhand.diagnosis import Verdict
 from boardhand.errors import BootFailed, Timeout
 from boardhand.timeline.records import Kind

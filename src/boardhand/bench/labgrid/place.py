@@ -13,7 +13,7 @@ from typing import Any
 
 from boardhand import cancel
 from boardhand.bench.connection import Connection
-from boardhand.bench.labgrid_client import Client, Export, find_program
+from boardhand.bench.labgrid.client import Client, Export, find_program
 from boardhand.errors import BoardhandError, DeviceNotFound, Internal
 from boardhand.folders import state_dir
 from boardhand.ports.protocols import Port
@@ -113,7 +113,7 @@ class _KeeperProcess:
         if sys.platform == "win32":
             flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "boardhand.bench.labgrid_keeper", *arguments],
+            [sys.executable, "-P", "-m", "boardhand.bench.labgrid.keeper", *arguments],
             env=os.environ | {"BOARDHAND_STATE_DIR": str(state_dir())},
             bufsize=0,
             stdin=subprocess.PIPE,

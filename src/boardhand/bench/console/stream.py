@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from boardhand import cancel
-from boardhand.bench.echo import still_to_echo
-from boardhand.bench.matching import Found, Matcher, plain_text
-from boardhand.bench.pages import Pager, Reading, clipped, output_of
-from boardhand.bench.recording import Masker, reach
+from boardhand.bench.console.echo import still_to_echo
+from boardhand.bench.console.matching import Found, Matcher, plain_text
+from boardhand.bench.console.pages import Pager, Reading, clipped, output_of
+from boardhand.bench.console.recording import Masker, reach
 from boardhand.diagnosis import BootWatcher, Diagnosis, Verdict
 from boardhand.errors import InvalidArguments
 from boardhand.ports.protocols import Port

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boardhand.bench.connection import Connection
-from boardhand.bench.lines import lines_of
-from boardhand.bench.matching import BytesMatcher, TextMatcher, from_hex, matcher_for
-from boardhand.bench.pages import DEFAULT_CHARS, Encoding, Reading, clipped, output_of
-from boardhand.bench.reader import REPLY_S, WAIT_S
-from boardhand.bench.recording import Since
-from boardhand.bench.stream import CHUNK_BYTES, Stream, starting_cursor
+from boardhand.bench.console.lines import lines_of
+from boardhand.bench.console.matching import BytesMatcher, TextMatcher, from_hex, matcher_for
+from boardhand.bench.console.pages import DEFAULT_CHARS, Encoding, Reading, clipped, output_of
+from boardhand.bench.console.reader import REPLY_S, WAIT_S
+from boardhand.bench.console.recording import Since
+from boardhand.bench.console.stream import CHUNK_BYTES, Stream, starting_cursor
 from boardhand.catalog.entries import LineChanges
 from boardhand.catalog.strict import validated
 from boardhand.diagnosis import Diagnosis, Verdict, decode
@@ -21,8 +21,8 @@ from boardhand.line import LineSettings
 from boardhand.timeline.records import Kind, Record
 
 if TYPE_CHECKING:
-    from boardhand.bench.serial_view import SerialView
-    from boardhand.bench.series import Series
+    from boardhand.bench.console.serial_view import SerialView
+    from boardhand.bench.console.series import Series
 
 
 class Console:
@@ -162,13 +162,13 @@ class Console:
 
     def series(self, *names: str, since: Since = 0) -> dict[str, "Series"]:
         """The numbers in `name=value` pairs and Arduino plotter lines: all, or those named."""
-        from boardhand.bench.series import Sampler, collect
+        from boardhand.bench.console.series import Sampler, collect
 
         return collect(Sampler(names).samples(lines_of(self.timeline(since))))[0]
 
     def serial(self, timeout: float | None = REPLY_S) -> "SerialView":
         """A pyserial `Serial` on the shared port, for a library that speaks its own protocol."""
-        from boardhand.bench.serial_view import SerialView
+        from boardhand.bench.console.serial_view import SerialView
 
         return SerialView(self.connection, timeout)
 

@@ -23,7 +23,7 @@ from typing import Any
 
 from boardhand import cancel
 from boardhand.bench import stored
-from boardhand.bench.labgrid_client import Client, own_name
+from boardhand.bench.labgrid.client import Client, own_name
 from boardhand.errors import BoardhandError, DeviceBusy
 from boardhand.folders import private_dir
 from boardhand.ports import control

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from boardhand.bench.lines import Line
+from boardhand.bench.console.lines import Line
 from boardhand.errors import InvalidArguments
 from boardhand.timeline.records import Kind
 

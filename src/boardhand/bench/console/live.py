@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from boardhand.bench.connection import Connection
-from boardhand.bench.lines import Line, LineSplitter
-from boardhand.bench.recording import Since
-from boardhand.bench.stream import DUMP_QUIET_S
+from boardhand.bench.console.lines import Line, LineSplitter
+from boardhand.bench.console.recording import Since
+from boardhand.bench.console.stream import DUMP_QUIET_S
 from boardhand.diagnosis import BootWatcher, Verdict
 from boardhand.ports.protocols import Port
 from boardhand.timeline.records import Kind

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from numbers import Real
 
 from boardhand import cancel
-from boardhand.bench.bootloader import Approve, Consent
+from boardhand.bench.automation.instrument import Meter
 from boardhand.bench.connection import Connection
-from boardhand.bench.instrument import Meter
+from boardhand.bench.flashing.bootloader import Approve, Consent
 from boardhand.drivers.scpi_dialect import UNITS, Output, Setting
 from boardhand.drivers.scpi_effects import Effects, effects_of
 from boardhand.errors import Disconnected, InvalidArguments, PolicyDenied, Timeout, Unsupported

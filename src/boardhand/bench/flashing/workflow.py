@@ -7,8 +7,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 
-from boardhand.bench import diffing
-from boardhand.bench.history import History, overlay
+from boardhand.bench.flashing import diffing
+from boardhand.bench.flashing.history import History, overlay
 from boardhand.bench.results import Step
 from boardhand.drivers.protocols import FlashSession, Layout, Region, Write
 from boardhand.errors import ImageInvalid, ImageMismatch, VerifyFailed

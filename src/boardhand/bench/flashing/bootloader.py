@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from boardhand import cancel
 from boardhand.bench.connection import Connection
-from boardhand.bench.history import Entry, History, image_sha256
+from boardhand.bench.flashing.history import Entry, History, image_sha256
+from boardhand.bench.flashing.wiring import BenchWiring
+from boardhand.bench.flashing.workflow import Plan, Progress, counting
 from boardhand.bench.results import FlashResult
-from boardhand.bench.wiring import BenchWiring
-from boardhand.bench.workflow import Plan, Progress, counting
 from boardhand.catalog.boards import Board, all_boards
 from boardhand.diagnosis import Verdict
 from boardhand.drivers.protocols import Flasher, FlashSession, Layout, Region

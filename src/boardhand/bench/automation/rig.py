@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from boardhand.bench import discovery
+from boardhand.bench.automation.safe_states import SafeStates
 from boardhand.bench.discovery import Target
 from boardhand.bench.identity import identify
-from boardhand.bench.safe_states import SafeStates
 from boardhand.bench.virtual_ports import VirtualPorts
 from boardhand.catalog.automation import Limits
 from boardhand.catalog.entries import DeviceEntry, place_of

@@ -12,7 +12,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from boardhand.bench.echo import BLANK, Echo
+from boardhand.bench.console.echo import BLANK, Echo
 from boardhand.errors import InvalidArguments
 
 MAX_MATCH_CHARS = 4096

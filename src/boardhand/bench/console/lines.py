@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from boardhand.bench.matching import finished, plain_text
+from boardhand.bench.console.matching import finished, plain_text
 from boardhand.timeline.records import Kind, Record
 
 MAX_LINE_BYTES = 4096

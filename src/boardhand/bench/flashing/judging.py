@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from boardhand.bench.bootloader import Visit, visit_bootloader
+from boardhand.bench.automation.power import cycle_if_absent
 from boardhand.bench.connection import Connection
-from boardhand.bench.matching import Matcher
-from boardhand.bench.power import cycle_if_absent
+from boardhand.bench.console.matching import Matcher
+from boardhand.bench.flashing.bootloader import Visit, visit_bootloader
+from boardhand.bench.flashing.wiring import BenchWiring, follow
 from boardhand.bench.results import FlashResult
-from boardhand.bench.wiring import BenchWiring, follow
 from boardhand.diagnosis import Verdict
 from boardhand.images.model import Firmware
 from boardhand.timeline.records import Kind

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from boardhand.bench.matching import finished, plain_text
+from boardhand.bench.console.matching import finished, plain_text
 from boardhand.errors import InvalidArguments
 from boardhand.timeline.records import Kind, Record
 

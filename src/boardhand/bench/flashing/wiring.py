@@ -108,7 +108,7 @@ class BenchWiring:
 
     def cycle_power(self) -> bool:
         """For a board that does not answer. False unless its bench entry allows that."""
-        from boardhand.bench.power import DevicePower
+        from boardhand.bench.automation.power import DevicePower
 
         power = self._connection.target.entry.power
         if not (power and power.cycle_if_unanswered) or _CYCLED in self.remarks:

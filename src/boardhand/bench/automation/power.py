@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Protocol
 
 from boardhand import cancel
-from boardhand.bench.bootloader import Approve
 from boardhand.bench.connection import BUSY_WAIT_S, QUEUE_WAIT_S, Connection, untrusted
-from boardhand.bench.matching import matcher_for
+from boardhand.bench.console.matching import matcher_for
+from boardhand.bench.flashing.bootloader import Approve
+from boardhand.bench.flashing.wiring import follow
 from boardhand.bench.results import Boot
-from boardhand.bench.wiring import follow
 from boardhand.catalog.automation import Power, Wire
 from boardhand.errors import (
     DeviceNotFound,
@@ -156,7 +156,7 @@ def _switch_for(connection: Connection, power: Power) -> Switch:
         )
 
     if power.supply:
-        from boardhand.bench.supply import supply_for
+        from boardhand.bench.automation.supply import supply_for
 
         return supply_for(rig.peer(power.supply).connection)
     if power.pin:

@@ -1,0 +1,1 @@
+"""Pins, power and instruments, and the wires between devices."""

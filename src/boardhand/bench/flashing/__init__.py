@@ -1,0 +1,1 @@
+"""The one flash workflow, for every driver. Start at `judging`, then `bootloader` and `workflow`."""

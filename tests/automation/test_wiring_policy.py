@@ -115,10 +115,10 @@ async def test_an_untrusted_file_lowers_the_users_limits_but_never_raises_them(
         assert await outcome(tools, "set_supply", "psu", volts=highest + 0.1) == "policy_denied"
 
 
-async def test_an_untrusted_file_cannot_shed_a_boards_limits_by_leaving_it_out(bench_file, psu_entry, host):
+async def test_an_untrusted_file_cannot_shed_a_boards_limits_by_leaving_it_out(bench_file, psu_entry):
     user_config_file().write_text(f"{psu_entry()}{WIRED}limits = {{ volts = 1.8 }}")
     bench_file("[devices.psu]")
-    async with open_dispatcher(host=host) as tools:
+    async with open_dispatcher() as tools:
         assert await outcome(tools, "set_supply", "psu", volts=3.3) == "policy_denied"
 
 

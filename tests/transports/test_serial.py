@@ -110,13 +110,13 @@ def test_a_socket_keeps_its_greeting_and_reads_in_bulk():
         opened(url)
 
 
-def test_rfc2217_releases_rts_first_and_sends_only_lines_that_move():
+def test_rfc2217_never_leaves_rts_alone_by_the_way_and_sends_only_lines_that_move():
     board = Echo()
     with serve(board, "rfc2217") as port, opened(port, dtr=False, rts=False) as link:
         link.set_lines(dtr=False, rts=True)
         link.set_lines(dtr=True, rts=False)
         link.configure(LineSettings(baud=921600))
-        assert board.lines[-3:] == [(False, True), (False, False), (True, False)]
+        assert board.lines[-3:] == [(False, True), (True, True), (True, False)]
         assert (False, True) not in board.lines[:-3]
         assert board.host_settings.baud == 921600
 

@@ -94,10 +94,11 @@ def test_the_prebuilt_files_are_what_the_sources_give(tmp_path):
     version = subprocess.run([compiler, "--version"], capture_output=True).stdout.splitlines()[0]
     if version.split(b" ", 1)[1] not in (demo_firmware() / "demo.elf").read_bytes():
         pytest.skip("the prebuilt files came from another compiler")
-    shutil.copytree(FIRMWARE / "demo", tmp_path / "demo")
+    need_program("avr-gcc")
+    shutil.copytree(FIRMWARE, tmp_path, ignore=shutil.ignore_patterns("prebuilt"), dirs_exist_ok=True)
     make = [need_program("make"), "-s", "-f", FIRMWARE / "Makefile", f"PYTHON={sys.executable}"]
     subprocess.run(make, cwd=tmp_path, check=True, capture_output=True)
-    built = [path for path in (tmp_path / "prebuilt").rglob("*") if path.is_file()]
+    built = [path for path in (tmp_path / "prebuilt").rglob("demo*/**/*") if path.is_file()]
     assert len(built) == 10
     for path in built:
         assert path.read_bytes() == (FIRMWARE / path.relative_to(tmp_path)).read_bytes(), path.name

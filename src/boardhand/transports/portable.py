@@ -90,6 +90,8 @@ class PortableTransport:
             return
         # Windows' usbser.sys sends a change of RTS only along with DTR, so DTR is always set.
         with self._present():
+            if dtr:
+                self._device.dtr = True
             self._device.rts = rts
             self._device.dtr = dtr
 

@@ -37,7 +37,11 @@ class SerialTransport(Protocol):
         """Change speed, framing and flow control. DTR and RTS stay as they are."""
 
     def set_lines(self, *, dtr: bool, rts: bool) -> None:
-        """Move both lines, in one step where the port can, else RTS first. Nothing happens without lines."""
+        """Move both lines in one step where the port can. Nothing happens without lines.
+
+        Else DTR is asserted first and released last: RTS alone resets an ESP, and its boot pin must be
+        low before that reset ends.
+        """
 
     def close(self) -> None:
         """May be called while another thread reads, and ends that read."""

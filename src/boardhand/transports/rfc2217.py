@@ -129,7 +129,8 @@ class Rfc2217Transport:
         Waiting for the answers would ruin a reset's timing, and TCP keeps the order.
         """
         moves = [RTS_ON if rts else RTS_OFF] if rts != self._rts else []
-        moves += [DTR_ON if dtr else DTR_OFF] if dtr != self._dtr else []
+        if dtr != self._dtr:
+            moves = _with_dtr(dtr, moves)
         self._dtr, self._rts = dtr, rts
         self._control(*moves)
 
@@ -141,7 +142,7 @@ class Rfc2217Transport:
         if not self._await(lambda: self._agreed, ANSWER_S):
             raise failures.not_found(self.port, "its server does not speak RFC 2217")
         rts = [] if settings.flow_control == "rtscts" else [RTS_ON if settings.rts else RTS_OFF]
-        self._control(_FLOW_CONTROL[settings.flow_control], *rts, DTR_ON if settings.dtr else DTR_OFF)
+        self._control(_FLOW_CONTROL[settings.flow_control], *_with_dtr(settings.dtr, rts))
         self.configure(settings)
         # A server confirms DTR only if its port has one.
         self._await(lambda: self.has_modem_lines, LATE_ANSWER_S)
@@ -190,6 +191,10 @@ class _PromptTcp(TcpTransport):
         if hasattr(socket, "TCP_QUICKACK"):
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         return size
+
+
+def _with_dtr(dtr: bool, rts_moves: list[int]) -> list[int]:
+    return [DTR_ON, *rts_moves] if dtr else [*rts_moves, DTR_OFF]
 
 
 def _request(command: Command, value: int) -> bytes:

@@ -172,7 +172,6 @@ class _Rfc2217Client(_RawClient):
 
         super().__init__(board, link, client)
         self._data = bytearray()
-        self._lines = {"dtr": board.dtr, "rts": board.rts}
         port: Any = _RemotePort(board.host_settings.baud, self._changed)
         self._manager = PortManager(port, self)  # type: ignore[arg-type]
 
@@ -187,20 +186,15 @@ class _Rfc2217Client(_RawClient):
             self._pass_data_on()
 
     def _pass_data_on(self) -> None:
-        self._link.set_lines(**self._lines)
         if self._data:
             self._link.write(bytes(self._data))
             self._data.clear()
 
     def _changed(self, port: "_RemotePort") -> None:
-        """A move of one line waits for the other's, unless its own next move or anything else comes first."""
-        lines, settings = {"dtr": port.dtr, "rts": port.rts}, port.settings()
-        moves_back = any(lines[name] == getattr(self._board, name) != self._lines[name] for name in lines)
-        if moves_back or self._data or settings != self._board.host_settings:
-            self._pass_data_on()
-        if settings != self._board.host_settings:
+        self._pass_data_on()
+        if (settings := port.settings()) != self._board.host_settings:
             self._link.configure(settings)
-        self._lines = lines
+        self._link.set_lines(dtr=port.dtr, rts=port.rts)
 
 
 class _RemotePort:

@@ -8,12 +8,13 @@ import hashlib
 import os
 import re
 import shutil
+import threading
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from io import FileIO
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 from boardhand.errors import DeviceBusy, InvalidArguments, PermissionDenied
@@ -29,8 +30,11 @@ READ_BYTES = 4 * 1024 * 1024
 DEFAULT_LIMIT_MB = 256
 TOTAL_MB = 2048
 """Of all timelines together, unless one alone may be larger."""
-SEGMENTS_PER_TRIM = 16
+SEGMENTS_PER_TRIM = 64
+"""Counted over all the timelines that this process writes."""
 UNSAVED_SEGMENTS = 16
+
+_segments_begun = count()
 
 
 def timeline_dir(key: str) -> Path:
@@ -142,7 +146,7 @@ class Timeline(StoredTimeline):
 
     def __init__(self, key: str) -> None:
         self._max_segments = _segments_in(_limit_mb())
-        self._segments_begun = 0
+        self._trimmer: threading.Thread | None = None
         self._lock = _lock_folder(key)
         self._file: FileIO | None = None
         try:
@@ -171,6 +175,8 @@ class Timeline(StoredTimeline):
     def close(self) -> None:
         self._save()
         self._close_file()
+        if self._trimmer:
+            self._trimmer.join()
         self._unlock()
 
     def _begin_segment(self) -> None:
@@ -181,9 +187,12 @@ class Timeline(StoredTimeline):
             self._drop(min(self._unsaved))
         while len(self._starts) > self._max_segments:
             self._drop(self._starts[0])
-        if self._segments_begun % SEGMENTS_PER_TRIM == 0:
-            _trim_all(max(self._max_segments, _segments_in(TOTAL_MB)))
-        self._segments_begun += 1
+        if next(_segments_begun) % SEGMENTS_PER_TRIM == 0:
+            # Listing every timeline takes long enough for the port's buffer to overflow meanwhile.
+            self._trimmer = threading.Thread(
+                target=_trim_all, args=[max(self._max_segments, _segments_in(TOTAL_MB))]
+            )
+            self._trimmer.start()
 
     def _drop(self, start: int) -> None:
         self._starts.remove(start)

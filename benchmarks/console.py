@@ -1,6 +1,6 @@
 """Send and await a reply, and find a pattern after megabytes: boardhand, labgrid and pytest-embedded.
 
-Run from the checkout, on Linux or macOS: python benchmarks/console.py
+Run from the checkout, on Linux or macOS: python -m benchmarks.console
 
 Each talks to the same stand-in on a pty, from a process of its own. The peers are installed under .cache/
 on the first run, each in its own environment, and run this file too. Rounds alternate; the best counts.

@@ -1,6 +1,6 @@
 """What the dispatcher adds to a call: the same tool, called directly and through it, in turns.
 
-Run: python benchmarks/dispatch.py
+Run: python -m benchmarks.dispatch
 """
 
 import os

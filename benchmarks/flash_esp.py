@@ -19,6 +19,7 @@ import zlib
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+from boardhand.ports.control import stop_service
 from boardhand.virtual.esp import VirtualEsp32C3
 from tests.support import modem_lines
 from tests.support.images import MB, esp_app, esp_idf_build, esp_image
@@ -138,7 +139,8 @@ def main() -> None:
     print(f"The app has {len(apps[0]):,} bytes and deflates to {deflated:.0%}.")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ.update(modem_lines.environment(), BOARDHAND_STATE_DIR=str(folder), BOARDHAND_SERVICE="off")
+        os.environ.update(modem_lines.environment(), BOARDHAND_STATE_DIR=str(folder))
+        stack.callback(stop_service)
         apps.insert(0, esp_app(payload=code_like(0)))
         # Of real size, and compressible: esptool compresses nothing after a file that is not.
         boot = esp_image("esp32c3", [(0x403CC000, bytes(4) + code_like(2)[:21_000])])

@@ -1,7 +1,7 @@
 """`Device.flash` beside `pyocd flash`, on the same emulated probe and STM32F103. All times are modelled.
 
 Both run in this process, so neither pays for starting Python. Only boardhand verifies what it wrote.
-Run: python benchmarks/flash_probe.py
+Run: python -m benchmarks.flash_probe
 """
 
 import os

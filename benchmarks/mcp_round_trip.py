@@ -1,6 +1,6 @@
 """Send a line and await its reply over MCP on stdio: boardhand and serial-mcp-server.
 
-Run from the checkout, on Linux or macOS: python benchmarks/mcp_round_trip.py
+Run from the checkout, on Linux or macOS: python -m benchmarks.mcp_round_trip
 
 Each server talks to its own stand-in on a pty, and they take turns. The client is plain JSON-RPC, so that
 the times are the servers'. boardhand needs one call; the peer needs two, a write and a read.
@@ -20,8 +20,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
-from console import play_device, python_for
-
+from benchmarks.console import play_device, python_for
 from boardhand.ports.control import stop_service
 
 PEER = "serial-mcp-server"

@@ -1,6 +1,6 @@
 """What a pin round trip adds to the wire's time: `gpio_write` beside bare writes and reads, in turns.
 
-The board is another process that answers at once on a pty. Run: python benchmarks/pins.py
+The board is another process that answers at once on a pty. Run: python -m benchmarks.pins
 """
 
 import json

@@ -165,7 +165,7 @@ def test_zephyr_binary_and_console(tmp_path):
 
 def test_zephyr_esp32_build_from_another_machine(tmp_path):
     runners = (
-        "flash-runner: esp32\nconfig:\n  bin_file: C:/work/build/zephyr/zephyr.signed.confirmed.bin\n"
+        "flash-runner: esp32\nconfig:\n  bin_file: C:/app/build/zephyr/zephyr.signed.confirmed.bin\n"
         "args:\n  esp32:\n  - --esp-app-address=0x20000\n"
     )
     files = {"runners.yaml": runners, "zephyr.signed.bin": SIGNED, "zephyr.bin": b"\0\1"}

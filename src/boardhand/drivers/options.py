@@ -7,10 +7,11 @@ from boardhand.drivers.protocols import Wiring
 
 Options = TypeVar("Options", bound=StrictModel)
 
-_OF_THE_PROBE = ("probe", "target", "pack")
+_OF_THE_PROBE = {"probe", "target", "pack"}
 
 
 def read_options(model: type[Options], wiring: Wiring) -> Options:
-    own = {key: value for key, value in wiring.options.items() if key not in _OF_THE_PROBE}
+    foreign = _OF_THE_PROBE - model.model_fields.keys()
+    own = {key: value for key, value in wiring.options.items() if key not in foreign}
     hint = "Correct the device's entry in boardhand.toml."
     return validated(model, own, hint, f"The options of board {wiring.board.name!r}")

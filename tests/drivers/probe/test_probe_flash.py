@@ -11,7 +11,7 @@ from pyocd.flash.loader import MemoryLoader
 from pyocd.target import TARGET
 
 from boardhand import Bench, cancel, errors
-from boardhand.catalog.boards import all_boards
+from boardhand.catalog.boards import all_boards, board_named
 from boardhand.drivers.probe import link
 from boardhand.drivers.probe.finding import find_probe
 from boardhand.drivers.registry import driver_named
@@ -214,11 +214,15 @@ def test_a_pack_needs_a_trusted_bench_file(board, tmp_path, monkeypatch):
 def test_the_driver_by_itself_frees_the_probe(board):
     host, boots = VirtualHost(board), []
     wiring = SimpleNamespace(options={}, host=host, attachment=lambda: host.scan()[0])
+    wiring.board = board_named("cortex-m")
     wiring.booting = lambda: boots.append(board.core.halted)
     driver = driver_named("probe")(wiring)
     driver.reset()
     assert driver.read_memory(0x08000000, 2) == b"\xff\xff"
     assert (boots, board.core.halted, board.opened_probe) == ([True], False, None)
+    wiring.options = {"target": "nosuchchip"}
+    with pytest.raises(errors.BoardhandError, match="nosuchchip"):
+        driver.reset()
 
 
 def test_a_j_link_without_its_library_gives_the_fix(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -141,6 +142,7 @@ def test_a_port_in_use_is_refused_untouched(machine, bench):
     board = MockSerial(usb=UsbIdentity(0x303A, 0x1001))
     machine.plug(board)
     tty = os.open("/dev/ttyACM0", os.O_RDWR | os.O_NOCTTY)
+    time.sleep(1)  # A port that has only just appeared is opened at once, to catch its boot.
     board.line_changes.clear()
     with pytest.raises(DeviceBusy, match=f"process {os.getpid()}"):
         bench.device()
